@@ -1,0 +1,42 @@
+"""The `bghr` command: parsing and printing only.
+
+Each command is a module with `add_arguments` and `run`. Heavy imports wait until `run`, so that
+`--help` is instant.
+"""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from bghr_jax.errors import InputError
+
+COMMANDS = {
+    "train": "train a detector of rotated boxes",
+    "eval": "score a run, or files of detections",
+    "predict": "find rotated boxes in images",
+    "refine": "turn horizontal labels into rotated ones",
+    "check": "describe a data set and list its problems",
+    "export": "write a run's detector as ONNX or StableHLO",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status."""
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser("bghr", description="Rotated boxes from horizontal labels.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name in argv[:1]:
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+    try:
+        return args.run(args)
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

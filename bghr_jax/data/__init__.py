@@ -1,0 +1,1 @@
+"""Label files, images, and the path from them to a training batch."""
