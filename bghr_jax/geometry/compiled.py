@@ -1,0 +1,29 @@
+"""The entry into compiled geometry."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+Result = TypeVar("Result")
+
+
+def jit_on_floats(function: Callable[..., Result]) -> Callable[..., Result]:
+    """`jax.jit`, with every argument first made one array of at least float32.
+
+    Plain `jit` would trace each number of a list on its own, and do bfloat16 geometry in bfloat16.
+    """
+    compiled = jax.jit(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Result:
+        return compiled(*map(_floats, args), **{k: _floats(v) for k, v in kwargs.items()})
+
+    return call
+
+
+def _floats(values: Any) -> jax.Array:
+    array = jnp.asarray(values)
+    return array if array.dtype in (jnp.float32, jnp.float64) else array.astype(jnp.float32)
