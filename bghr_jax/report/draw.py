@@ -1,0 +1,87 @@
+"""Rotated boxes drawn on RGB images."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+from jaxtyping import Float, Int, UInt8
+
+from bghr_jax.geometry.boxes import box_to_quad
+
+Image = UInt8[np.ndarray, "h w 3"]
+
+# Light enough to stand out on aerial images and to carry black text.
+_PALETTE = (
+    "00e5ff", "ff6ec7", "b6ff3b", "ffd60a", "b69cff", "ff8a3d", "3dffb5", "ff6b6b",
+    "6cb2ff", "ffffff", "e879f9", "d9c58b", "7fd67f", "ffc2d1", "b0c4d4", "f3ff9e",
+)  # fmt: skip
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+_MAX_TAGS = 24
+_SUBPIXEL_BITS = 4
+
+
+def class_colour(label: int) -> str:
+    """The colour of a class in every picture and page, as `#rrggbb`."""
+    return "#" + _PALETTE[label % len(_PALETTE)]
+
+
+def draw_boxes(
+    image: Image,
+    boxes: Float[np.ndarray, "n 5"],
+    labels: Int[np.ndarray, " n"],
+    classes: Sequence[str],
+    scores: Float[np.ndarray, " n"] | None = None,
+) -> Image:
+    """A copy of the image with outlined, named boxes. In a crowd, each class is named once."""
+    canvas = np.array(image, order="C")
+    labels = np.asarray(labels)
+    quads = box_to_quad(np.asarray(boxes)) - 0.5  # OpenCV puts pixel centres on whole numbers
+    colours = [tuple(bytes.fromhex(class_colour(label)[1:])) for label in labels]
+    thickness = 1 if max(canvas.shape) < 500 else 2
+    for quad, colour in zip(quads, colours, strict=True):
+        corners = np.round(quad * 2**_SUBPIXEL_BITS).astype(np.int32)
+        cv2.polylines(canvas, [corners], True, colour, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
+
+    crowded = len(labels) > _MAX_TAGS
+    for row in np.unique(labels, return_index=True)[1] if crowded else range(len(labels)):
+        text = classes[labels[row]] + ("" if scores is None else f" {scores[row]:.2f}")
+        _tag(canvas, text, quads[row, quads[row, :, 1].argmin()], colours[row])
+    return canvas
+
+
+def contact_sheet(images: Sequence[Image]) -> Image:
+    """The images on a grid that is wider than tall, each in a cell as big as the largest."""
+    gap = 4
+    rows = max(1, math.isqrt(len(images) * 2 // 3))
+    columns = math.ceil(len(images) / rows)
+    height, width = np.max([image.shape[:2] for image in images], axis=0) + gap
+    sheet = np.full((rows * height - gap, columns * width - gap, 3), 255, np.uint8)
+    for index, image in enumerate(images):
+        top, left = index // columns * height, index % columns * width
+        sheet[top : top + image.shape[0], left : left + image.shape[1]] = image
+    return sheet
+
+
+def encode(image: Image, suffix: str) -> bytes:
+    """The bytes of an image file of the kind that the suffix names."""
+    return cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
+def save_picture(path: Path, image: Image) -> None:
+    """Writes the image in the format of the path's suffix, making its folder if need be."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(encode(image, path.suffix))
+
+
+def _tag(canvas: Image, text: str, foot: Float[np.ndarray, " 2"], colour: tuple[int, ...]) -> None:
+    """Writes text on a coloured strip that stands on `foot`, moved inside the image."""
+    scale = float(np.clip(max(canvas.shape) / 1400, 0.33, 0.7))
+    (width, height), descent = cv2.getTextSize(text, _FONT, scale, 1)
+    width, height = width + 4, height + descent + 1
+    left = int(max(0, min(foot[0] - width / 2, canvas.shape[1] - width)))
+    top = int(max(0, min(foot[1] - height - 1, canvas.shape[0] - height)))
+    canvas[top : top + height, left : left + width] = colour
+    origin = left + 2, top + height - descent - 1
+    cv2.putText(canvas, text, origin, _FONT, scale, (0, 0, 0), 1, cv2.LINE_AA)
