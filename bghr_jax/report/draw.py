@@ -14,11 +14,11 @@ Image = UInt8[np.ndarray, "h w 3"]
 
 # Light enough to stand out on aerial images and to carry black text.
 _PALETTE = (
-    "00e5ff", "ff6ec7", "b6ff3b", "ffd60a", "b69cff", "ff8a3d", "3dffb5", "ff6b6b",
-    "6cb2ff", "ffffff", "e879f9", "d9c58b", "7fd67f", "ffc2d1", "b0c4d4", "f3ff9e",
+    "00e5ff", "ff6ec7", "b6ff3b", "ffffff", "b69cff", "ff8a3d", "3dffb5", "ff6b6b",
+    "6cb2ff", "ffd60a", "e879f9", "d9c58b", "7fd67f", "ffc2d1", "b0c4d4", "f3ff9e",
 )  # fmt: skip
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
-_MAX_TAGS = 24
+_MAX_TAGS = 100
 _SUBPIXEL_BITS = 4
 
 
@@ -34,20 +34,25 @@ def draw_boxes(
     classes: Sequence[str],
     scores: Float[np.ndarray, " n"] | None = None,
 ) -> Image:
-    """A copy of the image with outlined, named boxes. In a crowd, each class is named once."""
+    """A copy of the image with the boxes outlined, and named where there is room."""
     canvas = np.array(image, order="C")
     labels = np.asarray(labels)
     quads = box_to_quad(np.asarray(boxes)) - 0.5  # OpenCV puts pixel centres on whole numbers
     colours = [tuple(bytes.fromhex(class_colour(label)[1:])) for label in labels]
     thickness = 1 if max(canvas.shape) < 500 else 2
+    taken = np.zeros(canvas.shape[:2], np.uint8)
     for quad, colour in zip(quads, colours, strict=True):
         corners = np.round(quad * 2**_SUBPIXEL_BITS).astype(np.int32)
         cv2.polylines(canvas, [corners], True, colour, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
+        cv2.fillConvexPoly(taken, corners, 1, shift=_SUBPIXEL_BITS)
 
-    crowded = len(labels) > _MAX_TAGS
-    for row in np.unique(labels, return_index=True)[1] if crowded else range(len(labels)):
+    def name(row: int, force: bool) -> bool:
         text = classes[labels[row]] + ("" if scores is None else f" {scores[row]:.2f}")
-        _tag(canvas, text, quads[row, quads[row, :, 1].argmin()], colours[row])
+        return _tag(canvas, taken, text, quads[row], colours[row], force)
+
+    named = {labels[row] for row in range(len(labels))[:_MAX_TAGS] if name(row, force=False)}
+    for label in set(labels) - named:  # every colour is explained at least once
+        name(int(np.argmax(labels == label)), force=True)
     return canvas
 
 
@@ -75,13 +80,26 @@ def save_picture(path: Path, image: Image) -> None:
     path.write_bytes(encode(image, path.suffix))
 
 
-def _tag(canvas: Image, text: str, foot: Float[np.ndarray, " 2"], colour: tuple[int, ...]) -> None:
-    """Writes text on a coloured strip that stands on `foot`, moved inside the image."""
+def _tag(
+    canvas: Image,
+    taken: UInt8[np.ndarray, "h w"],
+    text: str,
+    quad: Float[np.ndarray, "4 2"],
+    colour: tuple[int, ...],
+    force: bool,
+) -> bool:
+    """Writes text over or under a box, unless it would hide what is `taken`. Says if it did."""
     scale = float(np.clip(max(canvas.shape) / 1400, 0.33, 0.7))
     (width, height), descent = cv2.getTextSize(text, _FONT, scale, 1)
     width, height = width + 4, height + descent + 1
-    left = int(max(0, min(foot[0] - width / 2, canvas.shape[1] - width)))
-    top = int(max(0, min(foot[1] - height - 1, canvas.shape[0] - height)))
-    canvas[top : top + height, left : left + width] = colour
-    origin = left + 2, top + height - descent - 1
-    cv2.putText(canvas, text, origin, _FONT, scale, (0, 0, 0), 1, cv2.LINE_AA)
+    highest, lowest = quad[quad[:, 1].argmin()], quad[quad[:, 1].argmax()]
+    for x, y in ((highest[0], highest[1] - height - 1), (lowest[0], lowest[1] + 3)):
+        left = int(max(0, min(x - width / 2, canvas.shape[1] - width)))
+        top = int(max(0, min(y, canvas.shape[0] - height)))
+        strip = np.s_[top : top + height, left : left + width]
+        if force or not taken[strip].any():
+            canvas[strip], taken[strip] = colour, 1
+            origin = left + 2, top + height - descent - 1
+            cv2.putText(canvas, text, origin, _FONT, scale, (0, 0, 0), 1, cv2.LINE_AA)
+            return True
+    return False

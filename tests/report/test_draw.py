@@ -38,9 +38,9 @@ def test_no_boxes_change_nothing():
 
 def test_names_do_not_bury_a_crowd():
     centres = np.mgrid[20:400:20, 20:400:20].reshape(2, -1).T
-    boxes = np.column_stack([centres, np.tile([6, 2, 0], (len(centres), 1))])
+    boxes = np.column_stack([centres, np.tile([12, 8, 0], (len(centres), 1))])
     drawn = draw.draw_boxes(black(400, 400), boxes, np.zeros(len(boxes), int), ["small-vehicle"])
-    assert drawn.any(axis=-1).mean() < 0.2
+    assert drawn[centres[:, 1], centres[:, 0]].any(axis=-1).mean() < 0.02
 
 
 @pytest.mark.parametrize("count", [1, 2, 6, 7])
