@@ -21,7 +21,8 @@ _EXPORTS = {
     ),
     "gaussian": ("box_to_gaussian", "gaussian_to_box", "kld"),
     "iou": ("quad_iou", "rotated_iou"),
-    "nms": ("nms_fixed", "rotated_nms"),
+    "nms": ("rotated_nms",),
+    "nms_jit": ("nms_fixed",),
     "pairs": ("overlapping_pairs",),
     "warp": ("sample_bilinear", "warp_affine"),
 }

@@ -3,7 +3,7 @@
 from jaxtyping import Array, Float
 
 from bghr_jax.geometry.compiled import jit_on_floats
-from bghr_jax.geometry.overlap import Frame, frame_iou, polygon_iou
+from bghr_jax.geometry.overlap import Frame, frame_iou, box_polygon_iou
 
 
 @jit_on_floats
@@ -22,4 +22,4 @@ def quad_iou(
     boxes: Float[Array, "*#batch 5"], quads: Float[Array, "*#batch 4 2"]
 ) -> Float[Array, "*batch"]:
     """Intersection over union of rotated boxes and simple quadrilaterals, convex or not."""
-    return polygon_iou(Frame.of(boxes), quads)
+    return box_polygon_iou(Frame.of(boxes), quads)

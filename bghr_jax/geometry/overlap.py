@@ -45,6 +45,11 @@ class Frame(NamedTuple):
         """A point, in this frame."""
         return self.turn(x - self.x, y - self.y)
 
+    def reach(self, cos: Values, sin: Values) -> Point:
+        """Half the sides of the hull, when the box is at this angle to the hull's axes."""
+        cos, sin = abs(cos), abs(sin)
+        return self.half_w * cos + self.half_h * sin, self.half_w * sin + self.half_h * cos
+
 
 def frame_iou(a: Frame, b: Frame) -> Values:
     """IoU of two boxes. Corners are formed after the move to `a`'s frame, which keeps precision."""
@@ -56,7 +61,15 @@ def frame_iou(a: Frame, b: Frame) -> Values:
     return _iou(a, corners, b.area)
 
 
-def polygon_iou(box: Frame, polygons: Float[Array, "*batch k 2"]) -> Values:
+def shared_area_bound(a: Frame, b: Frame) -> Values:
+    """A cheap upper bound on the shared area, from the hull of `b` in `a`'s frame."""
+    (x, y), (dx, dy) = a.locate(b.x, b.y), b.reach(*a.turn(b.cos, b.sin))
+    width = _clip(x + dx, a.half_w) - _clip(x - dx, a.half_w)
+    height = _clip(y + dy, a.half_h) - _clip(y - dy, a.half_h)
+    return namespace(x).minimum(width * height, b.area)
+
+
+def box_polygon_iou(box: Frame, polygons: Float[Array, "*batch k 2"]) -> Values:
     """IoU of a box and a simple polygon, convex or not."""
     corners = [box.locate(*columns(polygons[..., i, :])) for i in range(polygons.shape[-2])]
     return _iou(box, corners, polygon_area(polygons))

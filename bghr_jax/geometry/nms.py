@@ -1,0 +1,152 @@
+"""Exact greedy non-maximum suppression of any number of boxes, in NumPy: nothing is compiled.
+
+A keep mask is the greedy one exactly when no two kept boxes overlap and every other box overlaps a
+better kept one. So only the overlaps of kept boxes are ever needed. Each round guesses which boxes
+those are (the leaders), measures their overlaps, and works out what the known overlaps imply. It
+ends when every box left standing is a leader. A bad guess costs time and never changes the answer.
+"""
+
+import itertools
+import math
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from numpy.typing import ArrayLike
+
+from bghr_jax.errors import InputError
+from bghr_jax.geometry.overlap import Frame, frame_iou, shared_area_bound
+from bghr_jax.geometry.pairs import pair_batches
+
+Edges = Int[np.ndarray, "2 edges"]  # the ranks of a better box and of a worse one that it overlaps
+
+_CHEAP_PAIRS = 1 << 17  # below this many possible pairs, guessing is not worth another round
+
+
+def rotated_nms(
+    boxes: Float[ArrayLike, "n 5"],
+    scores: Float[ArrayLike, " n"],
+    iou_threshold: float,
+    labels: Int[ArrayLike, " n"] | None = None,
+) -> Bool[np.ndarray, " n"]:
+    """Keep each box unless a better kept box of its label has an IoU above the threshold with it.
+
+    Of equal scores the earlier is better. A box with no area, or not finite, overlaps nothing.
+    """
+    boxes, scores = np.asarray(boxes), np.asarray(scores, np.float64)
+    labels = np.zeros(scores.shape, int) if labels is None else np.asarray(labels, int)
+    keep = np.ones(scores.shape, bool)
+    if not (boxes.size or scores.size):
+        return keep
+    if boxes.shape[1:] != (5,) or not scores.shape == labels.shape == boxes.shape[:1]:
+        raise InputError(
+            "rotated_nms needs boxes [N, 5], scores [N] and labels [N]; "
+            f"got {boxes.shape}, {scores.shape} and {labels.shape}"
+        )
+    if not iou_threshold >= 0:
+        raise InputError(f"the IoU threshold must be 0 or more; got {iou_threshold}")
+    fields = np.ascontiguousarray(boxes.T, np.promote_types(boxes.dtype, np.float32))
+    order = _best_first(scores)
+    order = order[(np.isfinite(fields).all(axis=0) & (fields[2] * fields[3] != 0))[order]]
+    frames = np.stack(Frame.of(fields.take(order, axis=1).T))
+    keep[order] = _greedy(frames, labels[order], float(iou_threshold))
+    return keep
+
+
+def _best_first(scores: Float[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+    """A stable descending argsort, from two vectorised sorts: several times faster than NumPy's."""
+    order = np.argsort(-scores)
+    ranked = scores[order]
+    tie_group = np.cumsum(ranked != np.concatenate([ranked[:1], ranked[:-1]]))
+    return np.sort(tie_group << 32 | order) & 0xFFFFFFFF
+
+
+def _greedy(
+    frames: Float[np.ndarray, "6 n"], labels: Int[np.ndarray, " n"], threshold: float
+) -> Bool[np.ndarray, " n"]:
+    """The keep mask of boxes that are sorted best first."""
+    hulls, places = _hulls(Frame(*frames)), _places(Frame(*frames), labels)
+    standing, leads = np.ones(len(labels), bool), np.zeros(len(labels), bool)
+    edges = np.zeros((2, 0), int)
+    # A box has at most 2 / ratio of its area in a hull that is `ratio` times shorter than its own.
+    size_ratio = 2 / threshold if threshold else math.inf
+    for turn in itertools.count():
+        waiting, rivals = np.flatnonzero(standing & ~leads), np.flatnonzero(standing | leads)
+        if not len(waiting):
+            break
+        new = np.zeros_like(leads)
+        cheap = len(waiting) * len(rivals) <= _CHEAP_PAIRS
+        new[waiting if cheap else _best_per_place(waiting, places)] = True
+        if turn > 1:  # a pile or a chain; this bounds the number of rounds by log n
+            new[_undecided(standing, leads, edges, waiting[0])[: 4**turn]] = True
+            rivals = np.flatnonzero(standing | leads | new)
+
+        found, chosen = [edges], np.flatnonzero(new)
+        a, b = hulls.take(chosen, axis=1), hulls.take(rivals, axis=1)
+        for i, j in pair_batches(a, b, labels[chosen], labels[rivals], size_ratio):
+            i, j = chosen[i], rivals[j]
+            wanted = np.flatnonzero((i < j) | leads[j])
+            found.append(_overlaps(frames, i[wanted], j[wanted], threshold))
+        edges, leads = np.concatenate(found, axis=1), leads | new
+        standing = _standing(edges, leads)
+    return standing
+
+
+def _hulls(box: Frame) -> Float[np.ndarray, "4 n"]:
+    x, y = box.x.astype(np.float64), box.y.astype(np.float64)
+    dx, dy = box.reach(box.cos, box.sin)
+    return np.stack([x - dx, y - dy, x + dx, y + dy])
+
+
+def _places(box: Frame, labels: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+    """A hash of label, size and position, which duplicates of one object are likely to share."""
+    scale = np.log2(box.half_w) / 2 + np.log2(box.half_h) / 2
+    octave = np.round(scale - scale.mean())
+    cell = np.exp2(octave + scale.mean() + 1.5)
+    x, y = (np.clip(v / cell, -1e9, 1e9).astype(int) for v in (box.x, box.y))
+    return x * 73_856_093 + y * 19_349_663 + octave.astype(int) * 83_492_791 + labels * 49_979_687
+
+
+def _best_per_place(ranks: Int[np.ndarray, " k"], places: Int[np.ndarray, " n"]) -> np.ndarray:
+    slots = places[ranks] & ((2 << len(ranks).bit_length()) - 1)
+    best = np.full(slots.max() + 1, len(places))
+    np.minimum.at(best, slots, ranks)
+    return ranks[best[slots] == ranks]
+
+
+def _undecided(
+    standing: Bool[np.ndarray, " n"], leads: Bool[np.ndarray, " n"], edges: Edges, settled: int
+) -> Int[np.ndarray, " k"]:
+    """The boxes that may yet have to lead, given that the first `settled` boxes cannot change."""
+    better, worse = edges
+    decided = leads.copy()
+    decided[worse[standing[better] & (better < settled)]] = True
+    return np.flatnonzero(~decided)
+
+
+def _overlaps(
+    frames: Float[np.ndarray, "6 n"], i: np.ndarray, j: np.ndarray, threshold: float
+) -> Edges:
+    """Those of the pairs whose IoU is above the threshold."""
+    pairs = np.stack([np.minimum(i, j), np.maximum(i, j)])
+    fields = frames.take(pairs, axis=1)
+    a, b = Frame(*fields[:, 0]), Frame(*fields[:, 1])
+    most = shared_area_bound(a, b)
+    possible = np.flatnonzero(most * (1.001 + threshold) > threshold * (a.area + b.area))
+    if not len(possible):
+        return pairs[:, :0]
+    fields = fields.take(possible, axis=2)
+    iou = frame_iou(Frame(*fields[:, 0]), Frame(*fields[:, 1]))
+    return pairs.take(possible[iou > threshold], axis=1)
+
+
+def _standing(edges: Edges, leads: Bool[np.ndarray, " n"]) -> Bool[np.ndarray, " n"]:
+    """What greedy suppression keeps if these are all the overlaps. Only leaders suppress."""
+    among_leaders = edges.compress(leads[edges[1]], axis=1)
+    fallen = set()
+    for better, worse in zip(*among_leaders[:, np.argsort(among_leaders[0])].tolist(), strict=True):
+        if better not in fallen:
+            fallen.add(worse)
+    standing = np.ones_like(leads)
+    standing[list(fallen)] = False
+    standing[edges[1].compress(standing[edges[0]])] = False
+    return standing
