@@ -100,3 +100,35 @@ def _edge_integral(start: Point, end: Point, a: Values, b: Values) -> Values:
 def _clip(value: Values, limit: Values) -> Values:
     xp = namespace(value, limit)
     return xp.minimum(xp.maximum(value, -limit), limit)
+
+
+def polygon_intersection(
+    a: Float[Array, "*#batch k 2"], b: Float[Array, "*#batch m 2"]
+) -> Float[Array, "*batch"]:
+    """The area shared by two simple polygons, for when neither is a rectangle. Use float64.
+
+    Each polygon is a signed sum of the regions under its edges, and two such regions share the area
+    under the lower edge. Of min(p, q) = (p + q - |p - q|) / 2, only |p - q| survives the sum.
+    """
+    xp = namespace(a, b)
+    origin = a[..., :1, :]
+    edges_a, edges_b = _edges(a - origin), _edges(b - origin)
+    total = 0
+    for px0, px1, py, p_slope in edges_a:
+        low, high, direction = xp.minimum(px0, px1), xp.maximum(px0, px1), xp.sign(px1 - px0)
+        for qx0, qx1, qy, q_slope in edges_b:
+            x0, x1 = (xp.minimum(xp.maximum(x, low), high) for x in (qx0, qx1))
+            gap0, gap1 = (py - qy + (x - px0) * p_slope - (x - qx0) * q_slope for x in (x0, x1))
+            both = abs(gap0) + abs(gap1)
+            mean_gap = both / 2 + divide_or_zero(xp.minimum(gap0 * gap1, 0), both)  # if they cross
+            total = total + direction * (x1 - x0) * mean_gap
+    return abs(total) / 2
+
+
+def _edges(polygons: Float[Array, "*batch k 2"]) -> list[tuple[Values, Values, Values, Values]]:
+    """Each edge's first x, last x, first y and slope."""
+    corners = [tuple(+c for c in columns(polygons[..., i, :])) for i in range(polygons.shape[-2])]
+    return [
+        (x0, x1, y0, divide_or_zero(y1 - y0, x1 - x0))
+        for (x0, y0), (x1, y1) in zip(corners, [*corners[1:], corners[0]], strict=True)
+    ]
