@@ -15,6 +15,7 @@ from bghr_jax.geometry.boxes import divide_or_zero, polygon_area, quad_to_hbox
 from bghr_jax.geometry.overlap import polygon_intersection
 from bghr_jax.geometry.pairs import overlapping_pairs
 from bghr_jax.metrics.shapes import Found, Truth
+from bghr_jax.metrics.ties import devkit_iou
 
 _BATCH = 8192  # pairs measured at once, so that the temporaries stay in cache
 _ROUNDING = 1e-9  # an IoU this close to the threshold is on it
@@ -66,7 +67,7 @@ class Claims:
     """Each detection's best object and overlap, from which any threshold is judged cheaply."""
 
     def __init__(self, truth: Truth, found: Found, rules: Protocol) -> None:
-        self.rules = rules
+        self.truth, self.found, self.rules = truth, found, rules
         self.counts = ~truth.ignore & (rules.count_difficult | ~truth.difficult)
         self.best_first = np.argsort(-found.scores, kind="stable")
         self.object = np.full(len(found.labels), -1)
@@ -86,8 +87,7 @@ class Claims:
         np.minimum.at(self.object, i[best], j[best])  # of equals, the first in the file
 
     def judge(self, threshold: float) -> Matches:
-        threshold += -_ROUNDING if self.rules.inclusive else _ROUNDING
-        hits = self.best_first[((self.iou > threshold) & (self.object >= 0))[self.best_first]]
+        hits = self.best_first[self._reaches(threshold)[self.best_first]]
         counted = self.counts[self.object[hits]]
         claimants = hits[counted]
         taken, first = np.unique(self.object[claimants], return_index=True)
@@ -99,6 +99,14 @@ class Claims:
         missed = self.counts.copy()
         missed[taken] = False
         return Matches(truth, truth >= 0, ignored, missed)
+
+    def _reaches(self, threshold: float) -> Bool[np.ndarray, " detections"]:
+        reaches = (self.iou > threshold - _ROUNDING) & (self.iou > _ROUNDING)
+        if not self.rules.inclusive:
+            for tie in np.flatnonzero(reaches & (self.iou < threshold + _ROUNDING)):
+                quads = self.truth.quads[self.object[tie]], self.found.quads[tie]
+                reaches[tie] = devkit_iou(*quads) > threshold
+        return reaches
 
 
 def _candidates(truth: Truth, found: Found) -> tuple[np.ndarray, np.ndarray]:
