@@ -1,0 +1,1 @@
+"""A particle swarm, and the fitnesses with which it finds rotated boxes. Nothing here does I/O."""

@@ -1,0 +1,61 @@
+"""Each label's surroundings at one small size, so that compiled shapes and memory are fixed."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from bghr_jax.geometry.boxes import Array
+
+SIDE = 64  # of a patch, in pixels
+CONTEXT = 1.35  # a patch's side over its label's longer side
+BLUR = 0.7  # in the pixels of the patch or of the image, whichever are larger
+
+Reader = Callable[[tuple[int, ...], tuple[int, ...]], UInt8[np.ndarray, "h w 3"]]
+
+
+class Patch(NamedTuple):
+    """A square centred on a label. Lengths are in its own pixels, and positions from its centre."""
+
+    pixels: UInt8[Array, "*n side side 3"]
+    label: Float[Array, "*n 2"]  # width and height
+    image: Float[Array, "*n 4"]  # the whole image, as an hbox
+    hint: Float[Array, "*n 3"]  # a detector's log aspect ratio, angle and weight
+
+
+def patch_scale(hboxes: Float[np.ndarray, "*n 4"]) -> Float[np.ndarray, "*n"]:
+    """Image pixels to a patch pixel."""
+    return (hboxes[..., 2:] - hboxes[..., :2]).max(axis=-1) * CONTEXT / SIDE
+
+
+def cut_patch(
+    read: Reader,
+    image_size: tuple[int, int],
+    hbox: Float[np.ndarray, " 4"],
+    hint: Float[np.ndarray, " 3"],
+) -> Patch:
+    """The patch of a label that overlaps its image; `read(window, size)` supplies the pixels."""
+    scale, centre = patch_scale(hbox), (hbox[:2] + hbox[2:]) / 2
+    corner, shrink = centre - scale * SIDE / 2, max(int(scale), 1)  # whole factors are quick
+    low = np.maximum(np.floor(corner) - 2, 0)
+    high = np.minimum(low + shrink * np.ceil((scale * SIDE + 5) / shrink), image_size)
+    size = np.ceil((high - low) / shrink)
+    pixels = read(tuple(map(int, (*low, *high))), tuple(map(int, size)))
+    pixels = cv2.GaussianBlur(pixels, (0, 0), BLUR * max(scale / shrink, 1))
+
+    zoom = size / (high - low)
+    matrix = np.column_stack([np.diag(scale * zoom), (corner + scale / 2 - low) * zoom - 0.5])
+    flags = (cv2.INTER_CUBIC if scale < 1 else cv2.INTER_LINEAR) | cv2.WARP_INVERSE_MAP
+    pixels = cv2.warpAffine(pixels, matrix, (SIDE, SIDE), None, flags, cv2.BORDER_REPLICATE)
+    image = np.concatenate([-centre, image_size - centre])
+    return Patch(pixels, (hbox[2:] - hbox[:2]) / scale, image / scale, hint)
+
+
+def to_image(
+    boxes: Float[np.ndarray, "n 5"], hboxes: Float[np.ndarray, "n 4"]
+) -> Float[np.ndarray, "n 5"]:
+    """Boxes found in the labels' patches, in the image's pixels."""
+    scale, centre = patch_scale(hboxes)[:, None], (hboxes[:, :2] + hboxes[:, 2:]) / 2
+    return np.hstack([centre + boxes[:, :2] * scale, boxes[:, 2:4] * scale, boxes[:, 4:]])
