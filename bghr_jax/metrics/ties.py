@@ -37,7 +37,14 @@ def _clip(polygon: list[Point], start: Point, end: Point) -> list[Point]:
             kept.append(p)
         if _sign(s) != _sign(t):
             kept.append(((p[0] * t - q[0] * s) / (t - s), (p[1] * t - q[1] * s) / (t - s)))
-    return kept
+    distinct = kept[:1] + [q for p, q in itertools.pairwise(kept) if not _same(p, q)]
+    while len(distinct) > 1 and _same(distinct[0], distinct[-1]):
+        distinct.pop()
+    return distinct
+
+
+def _same(p: Point, q: Point) -> bool:
+    return not (_sign(p[0] - q[0]) or _sign(p[1] - q[1]))
 
 
 def _area(polygon: list[Point]) -> float:
