@@ -1,0 +1,1 @@
+"""Speed against peers, and accuracy experiments. Run one as `python -m benchmarks.NAME`."""

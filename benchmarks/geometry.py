@@ -1,0 +1,113 @@
+"""Rotated IoU and NMS against powerboxes, on the CPU.
+
+python -m benchmarks.geometry --peer-python PEERS/bin/python    (after `pip install powerboxes` there)
+"""
+
+import math
+
+import numpy as np
+
+from benchmarks import timing
+from benchmarks.timing import Job
+
+NMS_THRESHOLD = 0.1
+ON_CPU = {"JAX_PLATFORMS": "cpu"}
+
+
+def parked(rng: np.random.Generator, count: int) -> np.ndarray:
+    """Vehicles of about 23 x 9 px, side by side in slanted rows: 2,000 fill a 1024 px tile."""
+    row, place = np.divmod(np.arange(count), math.ceil(math.sqrt(count * 2.5)))
+    angle = math.pi / 2 + rng.uniform(-0.5, 0.5, row.max() + 1)[row]
+    return jittered(rng, np.stack(np.broadcast_arrays(place * 14.4, row * 36, 23, 9, angle), 1))
+
+
+def mixed(rng: np.random.Generator, count: int) -> np.ndarray:
+    """Scattered objects from 8 to 800 px long, most of them small."""
+    length = np.minimum(8 * (1 + rng.pareto(1.5, count)), 800)
+    x, y = rng.uniform(0, 60 * math.sqrt(count), (2, count))
+    return np.stack([x, y, length, length / rng.uniform(1, 6, count), rng.uniform(-2, 2, count)], 1)
+
+
+def pile(rng: np.random.Generator, count: int) -> np.ndarray:
+    """Boxes that nearly all overlap."""
+    return rng.uniform([480, 480, 60, 20, -1.57], [520, 520, 160, 60, 1.57], (count, 5))
+
+
+def jittered(rng: np.random.Generator, boxes: np.ndarray) -> np.ndarray:
+    spread = np.column_stack([boxes[:, [3, 3, 2, 3]] * [0.1, 0.1, 0.05, 0.05], [0.05] * len(boxes)])
+    return (boxes + rng.normal(size=boxes.shape) * spread).astype(np.float32)
+
+
+def our_iou(a: np.ndarray, b: np.ndarray, all_pairs: bool) -> Job:
+    import jax
+
+    from bghr_jax.geometry import rotated_iou
+
+    iou = jax.jit(lambda a, b: rotated_iou(a[:, None] if all_pairs else a, b))
+    a, b = jax.device_put((a, b))
+    return Job(lambda: iou(a, b).block_until_ready())
+
+
+def peer_iou(a: np.ndarray, b: np.ndarray, all_pairs: bool) -> Job:
+    import powerboxes
+
+    a, b = _in_degrees(a), _in_degrees(b)
+    if all_pairs:
+        return Job(lambda: powerboxes.parallel_rotated_iou_distance(a, b), lambda d: 1 - d)
+
+    def diagonals() -> list[np.ndarray]:  # it has no aligned mode, and this is the fastest way round
+        blocks = zip(a.reshape(-1, 32, 5), b.reshape(-1, 32, 5), strict=True)
+        return [powerboxes.rotated_iou_distance(*pair).diagonal().copy() for pair in blocks]
+
+    return Job(diagonals, lambda distances: 1 - np.concatenate(distances))
+
+
+def our_nms(boxes: np.ndarray, scores: np.ndarray) -> Job:
+    from bghr_jax.geometry import rotated_nms
+
+    return Job(lambda: rotated_nms(boxes, scores, NMS_THRESHOLD))
+
+
+def peer_nms(boxes: np.ndarray, scores: np.ndarray) -> Job:
+    import powerboxes
+
+    boxes = _in_degrees(boxes)
+    return Job(
+        lambda: powerboxes.rtree_rotated_nms(boxes, scores, NMS_THRESHOLD, 0.0),
+        lambda kept: np.isin(np.arange(len(scores)), kept),
+    )
+
+
+def _in_degrees(boxes: np.ndarray) -> np.ndarray:
+    return boxes * [1, 1, 1, 1, 180 / math.pi]
+
+
+def main() -> None:
+    peer_python = timing.parser(__doc__).parse_args().peer_python
+    print(timing.hardware())
+    rng = np.random.default_rng(0)
+
+    def compare(work: str, contenders: tuple, tolerance: float, **inputs: object) -> None:
+        ours = timing.measure(contenders[0], inputs, environment=ON_CPU)
+        peer = timing.measure(contenders[1], inputs, python=peer_python) if peer_python else None
+        timing.report(work, ours, peer, "powerboxes", tolerance)
+
+    iou, nms = (our_iou, peer_iou), (our_nms, peer_nms)
+    a = rng.permutation(parked(rng, 1_000_000))
+    compare("IoU, 1,000,000 aligned pairs", iou, 1e-4, a=a, b=jittered(rng, a), all_pairs=False)
+    a, b = (pile(rng, 2000).astype(np.float32) for _ in range(2))
+    compare("IoU, a pile of 2,000 x 2,000", iou, 1e-4, a=a, b=b, all_pairs=True)
+    for scene, count in [
+        (parked, 2_000),
+        (parked, 20_000),
+        (parked, 200_000),
+        (mixed, 200_000),
+        (pile, 200_000),
+    ]:
+        boxes = jittered(rng, rng.permutation(scene(rng, count // 10).repeat(10, axis=0)))
+        work = f"NMS, {count:,} boxes, ten to an object, {scene.__name__}"
+        compare(work, nms, 0, boxes=boxes, scores=rng.uniform(0.05, 1, count))
+
+
+if __name__ == "__main__":
+    main()
