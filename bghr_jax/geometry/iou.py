@@ -1,9 +1,14 @@
 """Exact rotated IoU, compiled. `overlap.py` has the maths."""
 
+import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from bghr_jax.geometry.boxes import columns, divide_or_zero, polygon_area
 from bghr_jax.geometry.compiled import jit_on_floats
-from bghr_jax.geometry.overlap import Frame, frame_iou, box_polygon_iou
+from bghr_jax.geometry.overlap import Frame, Point, corners_in, edges_of, iou_from, signed_shared_area
+
+_shared_area = jax.custom_jvp(signed_shared_area)
 
 
 @jit_on_floats
@@ -14,7 +19,9 @@ def rotated_iou(
 
     Leading axes broadcast, so `rotated_iou(a[:, None], b)` is the matrix of all pairs.
     """
-    return frame_iou(Frame.of(a), Frame.of(b))
+    box, other = Frame.of(a), Frame.of(b)
+    shared = _shared_area(corners_in(box, other), box.half_w, box.half_h)
+    return iou_from(shared, box.area, other.area)
 
 
 @jit_on_floats
@@ -22,4 +29,41 @@ def quad_iou(
     boxes: Float[Array, "*#batch 5"], quads: Float[Array, "*#batch 4 2"]
 ) -> Float[Array, "*batch"]:
     """Intersection over union of rotated boxes and simple quadrilaterals, convex or not."""
-    return box_polygon_iou(Frame.of(boxes), quads)
+    box = Frame.of(boxes)
+    corners = [box.locate(*columns(quads[..., i, :])) for i in range(quads.shape[-2])]
+    return iou_from(_shared_area(corners, box.half_w, box.half_h), box.area, polygon_area(quads))
+
+
+@_shared_area.defjvp
+def _shared_area_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """The area changes by what the edges sweep inside the rectangle.
+
+    This is a fraction of the work of differentiating the clips, to compile and to run.
+    """
+    (corners, a, b), (moves, a_dot, b_dot) = primals, tangents
+    area = _shared_area(corners, a, b)
+    change, by_log_a, by_log_b = jnp.zeros_like(area), area, area
+    for edge, ((x0_dot, y0_dot), (x1_dot, y1_dot)) in zip(
+        edges_of(corners), edges_of(moves), strict=True
+    ):
+        (x0, y0), (x1, y1) = edge
+        share, t = _part_inside(*edge, a, b)
+        dx, dy = share * (x1 - x0), share * (y1 - y0)
+        change += dx * (y0_dot + t * (y1_dot - y0_dot)) - dy * (x0_dot + t * (x1_dot - x0_dot))
+        # Stretching both shapes along an axis stretches the area, which fixes the last two terms.
+        by_log_a += dy * jnp.clip(x0 + t * (x1 - x0), -a, a)
+        by_log_b -= dx * jnp.clip(y0 + t * (y1 - y0), -b, b)
+    return area, change + divide_or_zero(by_log_a, a) * a_dot + divide_or_zero(by_log_b, b) * b_dot
+
+
+def _part_inside(start: Point, end: Point, a: Array, b: Array) -> tuple[Array, Array]:
+    """The share of an edge inside the rectangle, and how far along the edge that part's middle is.
+
+    Measuring from the edge's middle makes one that lies on a side count half.
+    """
+    enter, leave = jnp.asarray(-0.5), jnp.asarray(0.5)
+    for p, q, limit in zip(start, end, (a, b), strict=True):
+        middle, step = jnp.where(q < p, -0.5, 0.5) * (p + q), jnp.maximum(abs(q - p), 1e-15)
+        enter = jnp.clip((-limit - middle) / step, enter, 0.5)
+        leave = jnp.clip((limit - middle) / step, -0.5, leave)
+    return jnp.maximum(leave - enter, 0), (enter + leave + 1) / 2

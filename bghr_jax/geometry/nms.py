@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from bghr_jax.errors import InputError
-from bghr_jax.geometry.overlap import Frame, frame_iou, shared_area_bound
+from bghr_jax.geometry.overlap import Frame, corners_in, iou_from, shared_area_bound, signed_shared_area
 from bghr_jax.geometry.pairs import pair_batches
 
 Edges = Int[np.ndarray, "2 edges"]  # the ranks of a better box and of a worse one that it overlaps
@@ -135,7 +135,8 @@ def _overlaps(
     if not len(possible):
         return pairs[:, :0]
     fields = fields.take(possible, axis=2)
-    iou = frame_iou(Frame(*fields[:, 0]), Frame(*fields[:, 1]))
+    a, b = Frame(*fields[:, 0]), Frame(*fields[:, 1])
+    iou = iou_from(signed_shared_area(corners_in(a, b), a.half_w, a.half_h), a.area, b.area)
     return pairs.take(possible[iou > threshold], axis=1)
 
 

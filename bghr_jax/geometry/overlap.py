@@ -6,19 +6,20 @@ along the part of the edge with |x| <= a. Each integral is a few clips: there is
 no sorting, and collinear edges are not a special case.
 """
 
-from collections.abc import Sequence
+import math
 from typing import NamedTuple, Self
 
+import numpy as np
 from jaxtyping import Float
 
-from bghr_jax.geometry.boxes import Array, columns, divide_or_zero, namespace, polygon_area
+from bghr_jax.geometry.boxes import Array, columns, divide_or_zero, namespace
 
 Values = Float[Array, "..."]
 Point = tuple[Values, Values]
 
 
 class Frame(NamedTuple):
-    """Boxes as one array per field, with the trigonometry done once per box and not per pair."""
+    """Boxes as one array per field. (cos, sin) points along the w side, one way or the other."""
 
     x: Values
     y: Values
@@ -29,9 +30,8 @@ class Frame(NamedTuple):
 
     @classmethod
     def of(cls, boxes: Float[Array, "*batch 5"]) -> Self:
-        xp = namespace(boxes)
         x, y, w, h, angle = columns(boxes)
-        return cls(x, y, abs(w) / 2, abs(h) / 2, xp.cos(angle), xp.sin(angle))
+        return cls(x, y, abs(w) / 2, abs(h) / 2, *_axis(angle))
 
     @property
     def area(self) -> Values:
@@ -51,14 +51,46 @@ class Frame(NamedTuple):
         return self.half_w * cos + self.half_h * sin, self.half_w * sin + self.half_h * cos
 
 
-def frame_iou(a: Frame, b: Frame) -> Values:
-    """IoU of two boxes. Corners are formed after the move to `a`'s frame, which keeps precision."""
+def _axis(angle: Values) -> Point:
+    """The cosine and sine of the angle, give or take a half turn."""
+    xp = namespace(angle)
+    if xp is np or angle.dtype != np.float32:
+        return xp.cos(angle), xp.sin(angle)
+    # On a CPU, XLA's own functions are scalar calls that cost more than all the rest of an IoU.
+    # These series are as precise in float32. Pi is split so that the first product is exact.
+    turns = xp.round(angle * (1 / math.pi))
+    angle = _clip(angle - turns * 3.140625 - turns * (math.pi - 3.140625), 2)
+    cos, sin, square = 0, 0, -angle * angle
+    for power in range(12, -1, -2):
+        cos = cos * square + 1 / math.factorial(power)
+        sin = sin * square + 1 / math.factorial(power + 1)
+    return cos, sin * angle
+
+
+def corners_in(a: Frame, b: Frame) -> list[Point]:
+    """The corners of `b` in `a`'s frame. Forming them after the move keeps float32 precise."""
     x, y = a.locate(b.x, b.y)
     cos, sin = a.turn(b.cos, b.sin)
     wx, wy, hx, hy = b.half_w * cos, b.half_w * sin, -b.half_h * sin, b.half_h * cos
     px, py, qx, qy = wx + hx, wy + hy, wx - hx, wy - hy
-    corners = [(x - px, y - py), (x + qx, y + qy), (x + px, y + py), (x - qx, y - qy)]
-    return _iou(a, corners, b.area)
+    return [(x - px, y - py), (x + qx, y + qy), (x + px, y + py), (x - qx, y - qy)]
+
+
+def edges_of(corners: list[Point]) -> list[tuple[Point, Point]]:
+    return list(zip(corners, corners[1:] + corners[:1], strict=True))
+
+
+def signed_shared_area(corners: list[Point], a: Values, b: Values) -> Values:
+    """The area of a polygon within |x| <= a, |y| <= b; its sign gives the polygon's direction."""
+    return sum(_edge_integral(start, end, a, b) for start, end in edges_of(corners))
+
+
+def iou_from(signed_shared: Values, box_area: Values, other_area: Values) -> Values:
+    """IoU from `signed_shared_area`, with rounding kept from leaving [0, 1] or faking contact."""
+    xp, shared = namespace(signed_shared), abs(signed_shared)
+    shared = xp.where(shared > 2 * xp.finfo(shared.dtype).eps * box_area, shared, 0)
+    shared = xp.minimum(shared, xp.minimum(box_area, other_area))
+    return divide_or_zero(shared, box_area + (other_area - shared))
 
 
 def shared_area_bound(a: Frame, b: Frame) -> Values:
@@ -69,28 +101,13 @@ def shared_area_bound(a: Frame, b: Frame) -> Values:
     return namespace(x).minimum(width * height, b.area)
 
 
-def box_polygon_iou(box: Frame, polygons: Float[Array, "*batch k 2"]) -> Values:
-    """IoU of a box and a simple polygon, convex or not."""
-    corners = [box.locate(*columns(polygons[..., i, :])) for i in range(polygons.shape[-2])]
-    return _iou(box, corners, polygon_area(polygons))
-
-
-def _iou(box: Frame, corners: Sequence[Point], area: Values) -> Values:
-    xp = namespace(*box, area)
-    edges = zip(corners, [*corners[1:], corners[0]], strict=True)
-    shared: Values = abs(sum(_edge_integral(p, q, box.half_w, box.half_h) for p, q in edges))
-    # The edges of a polygon that misses the box cancel only to within rounding.
-    shared = xp.where(shared > 2 * xp.finfo(shared.dtype).eps * box.area, shared, 0)
-    shared = xp.minimum(shared, xp.minimum(box.area, area))
-    return divide_or_zero(shared, box.area + (area - shared))
-
-
 def _edge_integral(start: Point, end: Point, a: Values, b: Values) -> Values:
     """The integral of clip(y, -b, b) dx along the part of an edge with |x| <= a."""
     (x0, y0), (x1, y1) = start, end
-    slope = divide_or_zero(y1 - y0, x1 - x0)
+    dx, dy = x1 - x0, y1 - y0
     u0, u1 = _clip(x0, a), _clip(x1, a)
-    y0, y1 = y0 + (u0 - x0) * slope, y1 + (u1 - x1) * slope
+    # XLA ends a fused loop at a quotient that is used twice, so the slope is not shared.
+    y0, y1 = y0 + divide_or_zero((u0 - x0) * dy, dx), y1 + divide_or_zero((u1 - x1) * dy, dx)
     v0, v1 = _clip(y0, b), _clip(y1, b)
     # A trapezium, corrected for the stretches along which y is clipped.
     unclipped_share = divide_or_zero(v1 - v0, y1 - y0)
@@ -112,8 +129,8 @@ def polygon_intersection(
     """
     xp = namespace(a, b)
     origin = a[..., :1, :]
-    edges_a, edges_b = _edges(a - origin), _edges(b - origin)
-    total = 0
+    edges_a, edges_b = _sloped_edges(a - origin), _sloped_edges(b - origin)
+    total: Values = 0
     for px0, px1, py, p_slope in edges_a:
         low, high, direction = xp.minimum(px0, px1), xp.maximum(px0, px1), xp.sign(px1 - px0)
         for qx0, qx1, qy, q_slope in edges_b:
@@ -125,10 +142,8 @@ def polygon_intersection(
     return abs(total) / 2
 
 
-def _edges(polygons: Float[Array, "*batch k 2"]) -> list[tuple[Values, Values, Values, Values]]:
+def _sloped_edges(polygons: Float[Array, "*batch k 2"]) -> list[tuple[Values, ...]]:
     """Each edge's first x, last x, first y and slope."""
-    corners = [tuple(+c for c in columns(polygons[..., i, :])) for i in range(polygons.shape[-2])]
-    return [
-        (x0, x1, y0, divide_or_zero(y1 - y0, x1 - x0))
-        for (x0, y0), (x1, y1) in zip(corners, [*corners[1:], corners[0]], strict=True)
-    ]
+    x, y = (columns(coordinate) for coordinate in columns(polygons))
+    edges = edges_of(list(zip(x, y, strict=True)))
+    return [(x0, x1, y0, divide_or_zero(y1 - y0, x1 - x0)) for (x0, y0), (x1, y1) in edges]
