@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
 
+from bghr_jax.data.formats import dota
 from bghr_jax.data.records import Objects
 from bghr_jax.geometry.boxes import box_to_hbox, box_to_quad, rotate
 
@@ -98,11 +99,7 @@ def write_dataset(folder: Path, counts: Mapping[str, int], size: int) -> None:
             image, objects = generate((zlib.crc32(split.encode()), index), size)
             name = f"{split}_{index:05d}"
             (images / f"{name}.png").write_bytes(cv2.imencode(".png", image[..., ::-1])[1].data)
-            rows = (
-                " ".join(f"{v:.2f}" for v in quad.flat) + f" {CLASSES[label]} 0\n"
-                for quad, label in zip(objects.quads, objects.labels, strict=True)
-            )
-            (labels / f"{name}.txt").write_text("".join(rows))
+            (labels / f"{name}.txt").write_text(dota.to_text(objects, CLASSES))
 
 
 def _lay_out(rng: np.random.Generator, size: int) -> tuple[np.ndarray, Float[np.ndarray, "n 5"]]:

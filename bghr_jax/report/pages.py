@@ -11,6 +11,7 @@ import jinja2
 import numpy as np
 from jaxtyping import Float
 
+from bghr_jax.data.formats.shapes import drawn_quads
 from bghr_jax.data.images import PixelScaling
 from bghr_jax.data.records import Dataset, Detections, Objects, Sample
 from bghr_jax.geometry.boxes import box_to_quad, hbox_to_box
@@ -28,6 +29,7 @@ _SPLITS_PREVIEWED = 6
 _CLASSES_PREVIEWED = 36
 _LEAST_CONFIDENT = 96
 _OTHERS_REVIEWED = 24
+_ALL_ANGLES = charts.Axis(0, 90, 15)
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
@@ -70,7 +72,7 @@ def write_report(
         galleries = {"whole": verdicts.overviews()} | (verdicts.galleries() if scores else {})
         if scores and len(errors := verdicts.angle_errors()):
             label = f"degrees, over {len(errors):,} found objects"
-            axis = charts.axis_over(np.append(errors, 5))
+            axis = charts.axis_over(np.append(errors, 5)) if errors.max() < 50 else _ALL_ANGLES
             score_charts.append(charts.histogram("Angle error", label, errors, axis))
     _write(
         path,
@@ -156,7 +158,7 @@ def _labelled_images(split: Sequence[Sample], classes: Sequence[str], most: int)
     return [
         pictures.overview(
             sample,
-            pictures.outlines(sample.objects),
+            drawn_quads(sample.objects),
             sample.objects.labels,
             classes,
             f"{sample.size[0]:,} x {sample.size[1]:,} px · {len(sample.objects):,} labelled",
@@ -174,7 +176,7 @@ def _class_examples(samples: Sequence[Sample], classes: Sequence[str]) -> list[P
         members = np.flatnonzero(labels == label)
         for index in members[spread(len(members), min(6, _CLASSES_PREVIEWED // len(present)))]:
             sample, row = samples[owners[index]], rows[index]
-            quads = pictures.outlines(sample.objects[row : row + 1])
+            quads = drawn_quads(sample.objects[row : row + 1])
             panels = [[Layer(classes[label], quads, class_colour(label))]]
             detail = f"box {row + 1} of {len(sample.objects)}"
             examples.append(pictures.close_up(sample, panels, classes[label], detail))

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from bghr_jax.data.decoding import Window
+from bghr_jax.data.decoding import Size, Window, read_header
 from bghr_jax.data.images import PixelScaling, Raster, open_image
-from bghr_jax.data.records import Objects, Sample
+from bghr_jax.data.records import Sample
 from bghr_jax.errors import InputError
-from bghr_jax.geometry.boxes import box_to_quad, hbox_to_box, quad_to_hbox
+from bghr_jax.geometry.boxes import hbox_to_box, quad_to_hbox
 from bghr_jax.report.draw import class_colour, encode
 
 Quads = Float[np.ndarray, "n 4 2"]
@@ -50,19 +50,13 @@ class Picture:
     uri: str = ""  # set by `embed`
 
 
-def outlines(objects: Objects) -> Quads:
-    """Each object's rotated shape, or else its horizontal box."""
-    upright = box_to_quad(hbox_to_box(objects.hboxes))
-    return np.where(objects.rotated[:, None, None], objects.quads, upright)
-
-
 def close_up(
     sample: Sample, panels: Sequence[Sequence[Layer]], caption: str, detail: str
 ) -> Picture:
     """A square round all the outlines, with some of their surroundings."""
     corners = np.concatenate([layer.quads for panel in panels for layer in panel])
     cx, cy, w, h, _ = hbox_to_box(quad_to_hbox(corners.reshape(-1, 2)))
-    window = _window(sample, cx, cy, round(max(1.3 * w, 1.3 * h, 32)))
+    window = _window(_size(sample, corners), cx, cy, round(max(1.3 * w, 1.3 * h, 32)))
     return Picture(sample, window, _CLOSE_UP_PIXELS, panels, caption, [detail, sample.name])
 
 
@@ -70,13 +64,13 @@ def overview(
     sample: Sample, quads: Quads, labels: Int[np.ndarray, " n"], classes: Sequence[str], detail: str
 ) -> Picture:
     """The whole image with outlines by class; of a large scene, a part that has some."""
-    centres = quads.mean(axis=1)
-    cx, cy = centres[len(quads) // 2] if len(quads) else np.array(sample.size) / 2
-    window = _window(sample, cx, cy, _MAX_OVERVIEW_SIDE)
+    size = _size(sample, quads)
+    cx, cy = quads[len(quads) // 2].mean(axis=0) if len(quads) else np.array(size) / 2
+    window = _window(size, cx, cy, _MAX_OVERVIEW_SIDE)
     hulls = quad_to_hbox(quads)
     in_sight = ((hulls[:, 2:] >= window[:2]) & (hulls[:, :2] <= window[2:])).all(axis=1)
     rows = np.flatnonzero(in_sight)[:_MAX_OUTLINES]
-    if len(rows) < len(quads) or window[2:] != tuple(sample.size) or any(window[:2]):
+    if in_sight.sum() > _MAX_OUTLINES or max(size) > _MAX_OVERVIEW_SIDE:
         detail += " · shown in part"
     layers = [
         Layer(classes[label], quads[rows[labels[rows] == label]], class_colour(label))
@@ -102,11 +96,22 @@ def spread(count: int, most: int) -> Int[np.ndarray, " m"]:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
-def _window(sample: Sample, cx: float, cy: float, side: int) -> Window:
+def _size(sample: Sample, quads: Quads) -> Size:
+    """Labels that were read without their images may give no size; then the boxes set one."""
+    if all(sample.size):
+        return sample.size
+    try:
+        return read_header(sample.image)[0]
+    except InputError:
+        width, height = quads.max(axis=(0, 1), initial=0) + _CLOSE_UP_PIXELS
+        return int(width), int(height)
+
+
+def _window(size: Size, cx: float, cy: float, side: int) -> Window:
     """A square round the point, moved and cut to lie inside the image."""
-    width, height = (min(side, limit) for limit in sample.size)
-    left = int(np.clip(round(cx - width / 2), 0, sample.size[0] - width))
-    top = int(np.clip(round(cy - height / 2), 0, sample.size[1] - height))
+    width, height = (min(side, limit) for limit in size)
+    left = int(np.clip(round(cx - width / 2), 0, size[0] - width))
+    top = int(np.clip(round(cy - height / 2), 0, size[1] - height))
     return left, top, left + width, top + height
 
 

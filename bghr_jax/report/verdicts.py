@@ -37,7 +37,8 @@ class Verdicts:
         hits = np.cumsum(self.matches.correct[ranked])
         half_f1 = hits / (np.arange(1, len(hits) + 1) + claims.counts.sum())
         self.min_score = self.found.scores[ranked[half_f1.argmax()]] if len(ranked) else 0.0
-        self.confident = self.found.scores >= self.min_score
+        drawable = np.isfinite(self.found.quads).all(axis=(1, 2))  # a diverged network's are not
+        self.confident = drawable & (self.found.scores >= self.min_score)
 
         ranked = ranked[self.confident[ranked]]
         self.good = ranked[self.matches.correct[ranked]]

@@ -185,12 +185,27 @@ def test_a_loss_that_is_no_number_is_pointed_out(path):
     assert "nan" not in page
 
 
+def test_boxes_that_are_no_numbers_are_not_drawn(path, samples):
+    detections = detect(samples[0])
+    detections.boxes[0] = np.nan
+    page = report(path, samples[:1], [detections])
+    assert "nan," not in page
+    assert len(captions(page, "good")) == len(detections.boxes) - 1
+
+
 def test_outlines_stand_alone_where_the_image_is_missing(path, samples):
     absent = dataclasses.replace(samples[0], image=path.with_name("absent.png"), name="a\udcff")
     page = report(path, [absent])
     assert "image could not be read" in page
     assert "<polygon" in page
     assert "<image " not in page
+
+
+def test_labels_that_give_no_image_size(path, samples):
+    unsized = dataclasses.replace(samples[0], size=(0, 0))
+    assert report(path, [unsized]) == report(path, samples[:1])
+    page = report(path, [dataclasses.replace(unsized, image=path.with_name("absent.png"))])
+    assert min(map(int, re.findall(r'viewBox="0 0 (\d+)', page))) >= 32
 
 
 def test_preview_counts_each_class_in_each_split(path, samples):
