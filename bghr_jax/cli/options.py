@@ -1,0 +1,39 @@
+"""The options that say where a data set is, shared by the commands that read one."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from bghr_jax.data.records import Dataset
+
+
+def add_data_options(parser: argparse.ArgumentParser, *, required: bool = False) -> None:
+    parser.add_argument(
+        "--data",
+        metavar="PATH",
+        required=required,
+        help="a data set's folder, a YOLO data.yaml, a COCO JSON file, or tfds:NAME",
+    )
+    parser.add_argument(
+        "--labels", type=Path, metavar="PATH", help="the labels, if the layout is unusual"
+    )
+    parser.add_argument(
+        "--images", type=Path, metavar="DIR", help="the images, if the layout is unusual"
+    )
+
+
+def dataset_from(args: argparse.Namespace, *, need_images: bool = True) -> "Dataset":
+    """Reads and checks the data set that the options name, and prints its warnings."""
+    from bghr_jax.data.reading import read_dataset
+    from bghr_jax.errors import InputError
+
+    if args.data is None:
+        raise InputError("say where the data set is with --data")
+    dataset = read_dataset(
+        args.data, labels=args.labels, images=args.images, need_images=need_images
+    )
+    for warning in dataset.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    return dataset

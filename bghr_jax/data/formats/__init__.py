@@ -1,0 +1,1 @@
+"""One module for each label format, with its reader and, where it has one, its writer."""

@@ -1,0 +1,163 @@
+"""COCO JSON. `bbox` is the horizontal label; a polygon or CVAT's `rotation` is the rotated one."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from bghr_jax.data.findings import Findings
+from bghr_jax.data.formats import shapes
+from bghr_jax.data.formats.shapes import Annotation, Shape
+from bghr_jax.data.records import Sample
+from bghr_jax.errors import InputError
+from bghr_jax.geometry import boxes
+
+_Record = TypeVar("_Record")
+
+
+class _Image(msgspec.Struct):
+    id: int | str
+    file_name: str
+    width: float | None = None
+    height: float | None = None
+
+
+class _Category(msgspec.Struct):
+    id: int | str
+    name: str | int
+
+
+class _Object(msgspec.Struct):
+    image_id: int | str
+    category_id: int | str
+    bbox: list[float] | None = None
+    segmentation: list[list[float] | float] | dict[str, Any] | None = None
+    iscrowd: bool | None = None
+    ignore: bool | None = None
+    difficult: bool | None = None
+    attributes: Any = None
+
+
+class Collection(NamedTuple):
+    """What one file holds."""
+
+    classes: list[str]
+    images: list[tuple[str, Annotation]]  # by `file_name`
+
+
+def is_coco(document: Any) -> bool:
+    """Files of captions, which have no categories, are not labels."""
+    return isinstance(document, dict) and "images" in document and "categories" in document
+
+
+def read(file: Path, document: dict[str, Any], findings: Findings) -> Collection:
+    names: dict[str, str] = {}
+    images: dict[str, tuple[_Image, tuple[int, int], list[Shape]]] = {}
+    for where, category in _records(file, document, "categories", _Category, findings):
+        with findings.at(shapes.locate(file, where)):
+            name = shapes.class_name(str(category.name))
+            if names.setdefault(str(category.id), name) != name:
+                raise ValueError(f"two categories have the id {category.id}")
+    for where, image in _records(file, document, "images", _Image, findings):
+        with findings.at(shapes.locate(file, where)):
+            if str(image.id) in images:
+                raise ValueError(f"two images have the id {image.id}")
+            width, height = shapes.numbers([image.width or 0, image.height or 0])
+            images[str(image.id)] = image, (round(width), round(height)), []
+    for where, entry in _records(file, document, "annotations", _Object, findings):
+        try:
+            if str(entry.image_id) not in images:
+                raise ValueError(f"no image has the id {entry.image_id}")
+            if str(entry.category_id) not in names:
+                raise ValueError(f"no category has the id {entry.category_id}")
+            shape = _to_shape(entry, names[str(entry.category_id)], where)
+            images[str(entry.image_id)][2].append(shape)
+        except ValueError as error:
+            findings.problem(shapes.locate(file, where), error)
+    by_id = sorted(names, key=lambda id: (len(id), id))
+    return Collection(
+        list(dict.fromkeys(names[id] for id in by_id)),
+        [
+            (image.file_name, shapes.annotation(file, "coco", found, size))
+            for image, size, found in images.values()
+        ],
+    )
+
+
+def to_text(samples: Sequence[Sample], file_names: Sequence[str], classes: Sequence[str]) -> str:
+    """One file for the samples, with each rotated shape as a polygon of four corners."""
+    images, annotations = [], []
+    for image_id, (sample, file_name) in enumerate(zip(samples, file_names, strict=True), 1):
+        (width, height), objects = map(int, sample.size), sample.objects
+        images.append({"id": image_id, "file_name": file_name, "width": width, "height": height})
+        quads = shapes.drawn_quads(objects)
+        areas = boxes.polygon_area(quads).tolist()
+        for row, (x0, y0, x1, y1) in enumerate(objects.hboxes.tolist()):
+            entry: dict[str, Any] = {
+                "id": len(annotations) + 1,
+                "image_id": image_id,
+                "category_id": int(objects.labels[row]) + 1,
+                "bbox": [round(value, 4) for value in (x0, y0, x1 - x0, y1 - y0)],
+                "segmentation": [quads[row].round(4).ravel().tolist()],
+                "area": round(areas[row], 4),
+                "iscrowd": int(objects.ignore[row]),
+            }
+            if objects.scores is None:
+                entry["difficult"] = int(objects.difficult[row])
+            else:
+                entry["score"] = float(objects.scores[row])
+            annotations.append(entry)
+    categories = [{"id": id, "name": name} for id, name in enumerate(classes, 1)]
+    document = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+    return json.dumps(document)
+
+
+def _records(
+    file: Path, document: dict[str, Any], key: str, kind: type[_Record], findings: Findings
+) -> Iterator[tuple[str, _Record]]:
+    entries = document.get(key) or []
+    if not isinstance(entries, list):
+        raise InputError(f"{file}: `{key}` must be a list")
+    for index, entry in enumerate(entries):
+        try:
+            yield f"{key}[{index}]", msgspec.convert(entry, kind, strict=False)
+        except ValueError as error:
+            findings.problem(f"{file}: {key}[{index}]", error)
+
+
+def _to_shape(entry: _Object, name: str, where: str) -> Shape:
+    hbox, outline = None, None if entry.iscrowd else _polygon(entry.segmentation)
+    attributes = entry.attributes if isinstance(entry.attributes, dict) else {}
+    if entry.bbox:
+        if len(entry.bbox) != 4:
+            hint = "; give an angle as `attributes.rotation`, in degrees clockwise"
+            raise ValueError(
+                f"`bbox` must be x, y, width and height, but has {len(entry.bbox)} values"
+                + (hint if len(entry.bbox) == 5 else "")
+            )
+        x, y, w, h = shapes.numbers(entry.bbox)
+        if w < 0 or h < 0:
+            raise ValueError(f"the box has a negative side: {w:g} x {h:g}")
+        hbox = x, y, x + w, y + h
+        if outline is None and attributes.get("rotation") is not None:
+            turn = math.radians(*shapes.numbers([attributes["rotation"]]))
+            outline = shapes.corners_of(x + w / 2, y + h / 2, w, h, turn)
+            hbox = None if turn else hbox  # CVAT's `bbox` is the box before turning
+    elif outline is None:
+        raise ValueError("the annotation has neither a `bbox` nor a polygon")
+    difficult = bool(entry.difficult or attributes.get("difficult") is True)
+    return Shape(name, where, hbox, outline, difficult, bool(entry.iscrowd or entry.ignore))
+
+
+def _polygon(segmentation: Any) -> list[float] | None:
+    """The points of all an object's parts. Run-length masks give none."""
+    if not segmentation or isinstance(segmentation, dict):
+        return None
+    parts = segmentation if isinstance(segmentation[0], list) else [segmentation]
+    if any(not isinstance(part, list) or len(part) % 2 for part in parts):
+        raise ValueError("each polygon in `segmentation` must be a list of x, y pairs")
+    values = shapes.numbers([value for part in parts for value in part])
+    return values if len(values) >= 6 else None

@@ -1,0 +1,71 @@
+"""DOTA text: a file for each image, with rows `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from bghr_jax.data.findings import Findings, abridge
+from bghr_jax.data.formats import rows, shapes
+from bghr_jax.data.formats.shapes import Annotation, Shape
+from bghr_jax.data.records import Objects
+from bghr_jax.errors import InputError
+
+_HEADER = re.compile(r"[a-z][a-z _]*:", re.IGNORECASE)  # imagesource:, gsd:, acquisition dates:
+
+
+def read(file: Path, text: str, findings: Findings) -> Annotation:
+    return shapes.annotation(file, "dota", rows.parse_rows(file, text, _parse_row, findings))
+
+
+def to_text(objects: Objects, tokens: Sequence[str]) -> str:
+    """A row for each object. Detections end in their score; a crowd counts as difficult."""
+    names = [tokens[label] for label in objects.labels]
+    if objects.scores is None:
+        crowds = objects.ignore & ~np.array([shapes.is_dont_care(name) for name in names], bool)
+        last = [str(int(flag)) for flag in objects.difficult | crowds]
+    else:
+        last = [f"{score:.6f}" for score in objects.scores]
+    corners = shapes.drawn_quads(objects).reshape(-1, 8).tolist()
+    return "".join(
+        f"{format_corners(quad)} {name} {end}\n"
+        for quad, name, end in zip(corners, names, last, strict=True)
+    )
+
+
+def format_corners(corners: Sequence[float]) -> str:
+    return " ".join(str(round(value, 4) + 0.0) for value in corners)
+
+
+def class_token(name: str) -> str:
+    """The name as one field, since other tools split rows at every space."""
+    return re.sub(r'[\s,;"]', "_", name)
+
+
+def class_tokens(classes: Sequence[str]) -> list[str]:
+    tokens = [class_token(name) for name in classes]
+    if len(set(tokens)) < len(tokens):
+        clashing = [repr(n) for n, t in zip(classes, tokens, strict=True) if tokens.count(t) > 1]
+        raise InputError(
+            f"DOTA text cannot tell the classes {abridge(clashing)} apart; choose another format"
+        )
+    return tokens
+
+
+def _parse_row(fields: list[str], line: int) -> Shape | None:
+    if fields[0][0].isalpha() and _HEADER.match(" ".join(fields)):
+        return None
+    if len(fields) < 9:
+        raise ValueError(
+            f"expected 8 coordinates, a class and a difficulty, but found {len(fields)} fields: "
+            + shapes.quote(" ".join(fields))
+        )
+    outline, words, difficult = shapes.numbers(fields[:8]), fields[8:], False
+    if len(words) > 1 and rows.is_number(words[-1]):
+        difficult = float(words.pop()) >= 1  # a fraction is a detection's score
+    elif len(words) > 1 and words[-1].lower() in ("true", "false"):
+        difficult = words.pop().lower() == "true"
+    if len(words) > 1 and rows.is_number(words[0]):
+        raise ValueError(f"expected a class after 8 coordinates, but found the number {words[0]}")
+    return Shape(shapes.class_name(" ".join(words)), line, None, outline, difficult)

@@ -1,0 +1,25 @@
+"""HRSC2016 XML, read as the one class `ship`, with both its horizontal and its rotated box."""
+
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from bghr_jax.data.findings import Findings
+from bghr_jax.data.formats import markup, shapes
+from bghr_jax.data.formats.shapes import Annotation, Shape
+
+ROOT = "hrsc_image"
+_HBOX = ("box_xmin", "box_ymin", "box_xmax", "box_ymax")
+_BOX = ("mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang")
+
+
+def read(file: Path, root: Element, findings: Findings) -> Annotation:
+    found = markup.parse_objects(file, root.iter("hrsc_object"), _parse_object, findings)
+    size = markup.declared_size(root, ("img_sizewidth", "img_sizeheight"))
+    return shapes.annotation(file, "hrsc", found, size)
+
+
+def _parse_object(element: Element, line: int) -> Shape:
+    has_hbox = element.find(_HBOX[0]) is not None
+    hbox = shapes.between(*markup.numbers(element, _HBOX)) if has_hbox else None
+    outline = shapes.corners_of(*markup.numbers(element, _BOX))
+    return Shape("ship", line, hbox, outline, markup.flag(element, "difficult"))

@@ -1,0 +1,153 @@
+"""What the readers share: the shapes in a label file, and the way from them to `Objects`."""
+
+import dataclasses
+import functools
+import math
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from bghr_jax.data import limits
+from bghr_jax.data.records import Objects
+from bghr_jax.errors import InputError
+from bghr_jax.geometry import boxes
+
+_HULL_POINTS = 128
+_NO_QUAD = (math.nan,) * 8
+
+
+class Shape(NamedTuple):
+    """One object as a file gives it: a horizontal box, an outline, or both."""
+
+    name: str
+    where: int | str  # a line number, or a place in a JSON file
+    hbox: Sequence[float] | None = None
+    outline: Sequence[float] | None = None  # x, y of four corners, or of a polygon's points
+    difficult: bool = False
+    ignore: bool = False
+
+
+@dataclasses.dataclass
+class Annotation:
+    """One image's labels. `objects.labels` means nothing until the classes are known."""
+
+    file: Path
+    format: str
+    names: list[str]
+    places: list[int | str]
+    objects: Objects
+    size: tuple[int, int] | None = None  # the image's, as the file declares it
+
+
+def annotation(
+    file: Path, format: str, shapes: Sequence[Shape], size: tuple[int, int] | None = None
+) -> Annotation:
+    if len(shapes) > limits.OBJECTS_PER_IMAGE:
+        raise InputError(f"{file}: over the limit of {limits.OBJECTS_PER_IMAGE:,} objects an image")
+    names, places, hboxes, outlines, difficult, ignore = (
+        zip(*shapes, strict=True) if shapes else [()] * 6
+    )
+    corners = [o if o is not None and len(o) == 8 else _NO_QUAD for o in outlines]
+    quads = np.array(corners, float).reshape(-1, 4, 2)
+    given = [_hull(o) if h is None else h for h, o in zip(hboxes, outlines, strict=True)]
+    polygons = {i: o for i, o in enumerate(outlines) if o is not None and len(o) != 8}
+    if polygons:
+        quads[list(polygons)] = _smallest_rectangles(list(polygons.values()))
+    ignored = [flag or is_dont_care(name) for flag, name in zip(ignore, names, strict=True)]
+    objects = Objects(
+        labels=np.zeros(len(shapes), np.int32),
+        hboxes=np.array(given, float).reshape(-1, 4),
+        quads=quads,
+        difficult=np.array(difficult, bool),
+        ignore=np.array(ignored, bool),
+    )
+    declared = size if size and min(size) > 0 else None  # some tools write 0 for "unknown"
+    return Annotation(file, format, list(names), list(places), objects, declared)
+
+
+def locate(file: Path, where: int | str) -> str:
+    return f"{file}:{where}" if isinstance(where, int) else f"{file}: {where}"
+
+
+def numbers(values: Sequence[object]) -> list[float]:
+    """Coordinates as floats. The `ValueError` names the first that is not one."""
+    try:
+        parsed = list(map(float, values))  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        if len(values) == 1:
+            raise ValueError(f"{quote(values[0])} is not a number") from None
+        return [number for value in values for number in numbers([value])]
+    if not sum(map(abs, parsed)) <= limits.COORDINATE:
+        for value, number in zip(values, parsed, strict=True):
+            if not abs(number) <= limits.COORDINATE:
+                raise ValueError(f"{quote(value)} is not a number within ±{limits.COORDINATE:,.0f}")
+    return parsed
+
+
+def quote(value: object) -> str:
+    text = str(value)
+    return repr(text if len(text) <= 60 else f"{text[:60]}...")
+
+
+@functools.lru_cache(maxsize=limits.CLASSES)
+def class_name(text: str) -> str:
+    """A name with single spaces, and accents composed one way whichever system wrote them."""
+    name = unicodedata.normalize("NFC", " ".join(text.split()))
+    if not name:
+        raise ValueError("the class name is empty")
+    if any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
+        raise ValueError(f"the class name {name[:60]!a} holds a control character")
+    return name
+
+
+def class_key(name: str) -> str:
+    """What spellings of a class have in common: `Storage Tank` and `storage-tank` share a key."""
+    return name.casefold().replace(" ", "-").replace("_", "-")
+
+
+def is_dont_care(name: str) -> bool:
+    return name.lower() == "dontcare"
+
+
+def corners_of(cx: float, cy: float, w: float, h: float, angle: float) -> list[float]:
+    if w < 0 or h < 0:
+        raise ValueError(f"the box has a negative side: {w:g} x {h:g}")
+    return boxes.box_to_quad(np.array([cx, cy, w, h, angle])).ravel().tolist()
+
+
+def between(x0: float, y0: float, x1: float, y1: float) -> tuple[float, float, float, float]:
+    """The horizontal box between two opposite corners, dragged in either direction."""
+    return min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)
+
+
+def upright_corners(x0: float, y0: float, x1: float, y1: float) -> list[float]:
+    return [x0, y0, x1, y0, x1, y1, x0, y1]
+
+
+def drawn_quads(objects: Objects) -> Float[np.ndarray, "n 4 2"]:
+    """Each object's rotated shape, or else the corners of its horizontal box."""
+    upright = objects.hboxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+    return np.where(objects.rotated[:, None, None], objects.quads, upright).astype(float)
+
+
+def _hull(outline: Sequence[float]) -> tuple[float, float, float, float]:
+    xs, ys = outline[::2], outline[1::2]
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def _smallest_rectangles(outlines: list[Sequence[float]]) -> Float[np.ndarray, "n 4 2"]:
+    import cv2
+
+    hulls = []  # fitting costs the square of the number of points, so keep only those that matter
+    for outline in outlines:
+        points = np.reshape(outline, (-1, 2)).astype(float)
+        hull = cv2.convexHull(points.astype(np.float32), returnPoints=False).ravel()
+        hulls.append(points[hull[:: len(hull) // _HULL_POINTS + 1]])
+    length = max(map(len, hulls))
+    padded = np.stack([np.resize(hull, (length, 2)) for hull in hulls])
+    batches = np.split(padded, range(256, len(padded), 256))
+    return boxes.box_to_quad(np.concatenate([boxes.quad_to_box(batch) for batch in batches]))

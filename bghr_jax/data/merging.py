@@ -1,0 +1,115 @@
+"""Gives each object both its boxes, where a layout holds horizontal and rotated labels apart."""
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from bghr_jax.data import layout
+from bghr_jax.data.findings import Findings
+from bghr_jax.data.formats import shapes
+from bghr_jax.data.formats.shapes import Annotation
+from bghr_jax.geometry import boxes
+
+_ALWAYS_ROTATED = ("dior-r", "hrsc", "ssdd")
+_USUAL_FOLDERS = ("annotations", "annfiles", "labels", "labeltxt")
+_LEAST_OVERLAP = 0.1  # a box that hugs a thin object can be far smaller than the rotated hull
+_UPRIGHT_TOLERANCE = 1e-3  # pixels
+
+
+def one_for_each_image(
+    labelled: Mapping[Path, list[Annotation]], findings: Findings
+) -> dict[Path, Annotation]:
+    """Settles which labels count where several files describe one image."""
+    contested = {_family(a) for rivals in labelled.values() if len(rivals) > 1 for a in rivals}
+    families = collections.defaultdict(list)
+    for annotation in (a for rivals in labelled.values() for a in rivals):
+        family = _family(annotation) if contested else None
+        families[family if family in contested else None].append(annotation)
+    rotated = {family for family, members in families.items() if settle_rotation(members)}
+    chosen = [_choose(contested - rotated, findings), _choose(contested & rotated, findings)]
+    settled = {}
+    for image, rivals in labelled.items():
+        kept = [a for family in chosen for a in rivals if _family(a) == family] if contested else []
+        if len(kept) > len(set(map(_family, kept))):
+            findings.problem(image, f"its labels could be {layout.either(a.file for a in kept)}")
+        elif len(kept) == 2:
+            settled[image] = merge(*kept, findings)
+        else:
+            settled[image] = (kept or rivals)[0]
+    return settled
+
+
+def settle_rotation(annotations: Iterable[Annotation]) -> bool:
+    """Whether any shape is rotated. Corners that are all upright are only horizontal boxes."""
+    drawn = [a for a in annotations if len(a.objects)]
+    if any(a.format in _ALWAYS_ROTATED or _any_turned(a.objects.quads) for a in drawn):
+        return True
+    for annotation in drawn:
+        annotation.objects.quads[:] = np.nan
+    return False
+
+
+def merge(horizontal: Annotation, rotated: Annotation, findings: Findings) -> Annotation:
+    """The horizontal labels, unchanged, each with the rotated shape of the same object."""
+    quads, unpaired = horizontal.objects.quads.copy(), set(range(len(rotated.names)))
+    for row, partner in _pairs(horizontal, rotated):
+        quads[row] = shapes.drawn_quads(rotated.objects[partner : partner + 1])[0]
+        unpaired.remove(partner)
+    for row in np.flatnonzero(np.isnan(quads[:, 0, 0])):
+        where = shapes.locate(horizontal.file, horizontal.places[row])
+        findings.warn("horizontal labels with no rotated partner", where)
+    for row in sorted(unpaired):
+        where = shapes.locate(rotated.file, rotated.places[row])
+        findings.warn("rotated labels left out for lack of a horizontal partner", where)
+    return dataclasses.replace(
+        horizontal,
+        format=f"{horizontal.format}+{rotated.format}",
+        objects=dataclasses.replace(horizontal.objects, quads=quads),
+    )
+
+
+def _pairs(first: Annotation, second: Annotation) -> list[tuple[int, int]]:
+    """Rows of one class, paired best overlap first; of equal overlaps, in file order."""
+    keys = np.array([shapes.class_key(name) for name in second.names], object)
+    candidates = []
+    for row, (name, hbox) in enumerate(zip(first.names, first.objects.hboxes, strict=True)):
+        overlaps = boxes.hbox_iou(hbox, second.objects.hboxes) * (keys == shapes.class_key(name))
+        candidates += [(-overlaps[i], row, i) for i in np.flatnonzero(overlaps >= _LEAST_OVERLAP)]
+    partners: dict[int, int] = {}
+    taken = set()
+    for _, row, partner in sorted(candidates):
+        if row not in partners and partner not in taken:
+            partners[row] = partner
+            taken.add(partner)
+    return list(partners.items())
+
+
+def _any_turned(quads: np.ndarray) -> bool:
+    edges = np.abs(quads - quads[:, [1, 2, 3, 0]])
+    return bool((edges.min(axis=-1) > _UPRIGHT_TOLERANCE).any())
+
+
+def _family(annotation: Annotation) -> Path:
+    """Names the files that form one labelling: a folder and suffix, whatever the split."""
+    *folders, _ = annotation.file.parts
+    usual = ("*" if layout.split_name(f) in layout.SPLITS else f for f in folders)
+    return Path(*usual, f"*{annotation.file.suffix.lower()}")
+
+
+def _choose(families: set[Path], findings: Findings) -> Path | None:
+    """One of several labellings of a kind, if only one has a usual name."""
+    if len(families) < 2:
+        return next(iter(families), None)
+    usual = [
+        f for f in families if [p for p in f.parts if "*" not in p][-1].lower() in _USUAL_FOLDERS
+    ]
+    if len(usual) != 1:
+        rivals = layout.either(sorted(families))
+        findings.problems.append(f"the labels could be {rivals}; choose a folder with --labels")
+        return min(families)
+    for family in sorted(families - set(usual)):
+        findings.warn("other labels of the same images, unused unless given as --labels", family)
+    return usual[0]

@@ -1,0 +1,219 @@
+"""Reads a data set in any supported format and layout, and checks it."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from bghr_jax.data import checks, files, limits, pairing
+from bghr_jax.data.findings import Findings, abridge
+from bghr_jax.data.formats import dota, shapes
+from bghr_jax.data.formats.shapes import Annotation
+from bghr_jax.data.layout import SPLITS, Layout, split_name
+from bghr_jax.data.pairing import Entry
+from bghr_jax.data.records import Dataset, Sample
+from bghr_jax.data.splits import assign_splits
+from bghr_jax.data.survey import EXPECTED, Survey, survey
+from bghr_jax.errors import InputError
+
+_Header = tuple[tuple[int, int], bool]
+
+
+def read_dataset(
+    path: Path | str,
+    *,
+    labels: Path | str | None = None,
+    images: Path | str | None = None,
+    need_images: bool = True,
+) -> Dataset:
+    """Reads a folder, a `data.yaml`, a COCO file or `tfds:NAME`. One error lists every problem.
+
+    Without `need_images`, labels count whether or not their images are there, and a size that
+    they do not declare is (0, 0).
+    """
+    if str(path).startswith("tfds:"):
+        from bghr_jax.data.formats import tfds
+
+        return dataclasses.replace(read_dataset(tfds.unpack(str(path)[5:])), format="tfds")
+    findings, header = Findings(), functools.cache(_read_header)
+    found = survey(
+        Path(path), Path(labels) if labels else None, Path(images) if images else None, findings
+    )
+    declared, splits = _read_labels(found, header, findings, need_images=need_images)
+    annotations = [a for entries in splits.values() for _, a in entries if a is not None]
+    format = _format_of(annotations)
+    classes = _number_classes(annotations, declared, format)
+
+    samples, labelled = {}, {}
+    for split in sorted(splits, key=lambda name: ((*SPLITS, name).index(name), name)):
+        samples[split] = _samples(splits[split], header if need_images else None, findings)
+        for sample, (image, annotation) in zip(samples[split], splits[split], strict=True):
+            if annotation is not None:
+                labelled[image] = sample, annotation
+        if split != "test" and not any(len(sample.objects) for sample in samples[split]):
+            findings.warn("splits with no objects", split)
+    findings.raise_problems()
+    checks.check_classes(classes, findings)
+    checks.check_boxes(list(labelled.values()), findings)
+    if need_images:
+        checks.check_duplicate_images(samples, findings)
+    return Dataset(format, classes, samples, findings.warnings)
+
+
+def select_split(
+    dataset: Dataset, name: str | None, default: tuple[str, ...]
+) -> tuple[str, list[Sample]]:
+    """The split of that name, which may join several (`train+val`), or else the first default.
+
+    A data set's only split serves for any default.
+    """
+    for wanted in [name] if name else default:
+        if parts := _parts_of(wanted, dataset):
+            return wanted, distinct_samples(dataset.splits[part] for part in parts)
+    if not name and len(dataset.splits) == 1:
+        return next(iter(dataset.splits.items()))
+    if not name and "train" in default and "trainval" in dataset.splits:
+        return "trainval", dataset.splits["trainval"]
+    wanted = " or ".join(map(repr, [name] if name else default))
+    raise InputError(f"the data has no split {wanted}; it has {', '.join(dataset.splits)}")
+
+
+def distinct_samples(splits: Iterable[Sequence[Sample]]) -> list[Sample]:
+    """The samples of several splits, each image once, and renamed if their names clash."""
+    by_image: dict[Path, Sample] = {}
+    for samples in splits:
+        for sample in samples:
+            by_image.setdefault(sample.image, sample)
+    samples = list(by_image.values())
+    if len({sample.name.casefold() for sample in samples}) == len(samples):
+        return samples
+    names = files.unique_names(list(by_image))
+    return [dataclasses.replace(s, name=name) for s, name in zip(samples, names, strict=True)]
+
+
+def with_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
+    """Renumbers the labels by name. Objects of other classes are left out, with a warning."""
+    exact = {name: index for index, name in enumerate(classes)}
+    loose = {shapes.class_key(name): index for index, name in enumerate(classes)}
+    indices = [exact.get(name, loose.get(shapes.class_key(name), -1)) for name in dataset.classes]
+    if indices and max(indices) < 0:
+        raise InputError(
+            f"the data's classes ({abridge(list(dataset.classes))}) "
+            f"are none of those wanted ({abridge(list(classes))})"
+        )
+    table, dropped = np.array(indices, np.int32), set()
+
+    def renumber(sample: Sample) -> Sample:
+        labels = table[sample.objects.labels]
+        dropped.update(sample.objects.labels[labels < 0].tolist())
+        objects = dataclasses.replace(sample.objects, labels=labels)[labels >= 0]
+        return dataclasses.replace(sample, objects=objects)
+
+    splits = {name: list(map(renumber, samples)) for name, samples in dataset.splits.items()}
+    findings = Findings()
+    for label in sorted(dropped):
+        findings.warn("other classes, whose objects are left out", dataset.classes[label])
+    return Dataset(dataset.format, tuple(classes), splits, dataset.warnings + findings.warnings)
+
+
+def _parts_of(name: str, dataset: Dataset) -> list[str] | None:
+    parts = [p if p in dataset.splits else split_name(p) for p in map(str.strip, name.split("+"))]
+    joined = "+".join(parts)
+    for spelling in (
+        joined,
+        joined.replace("train+val", "trainval"),
+        joined.replace("trainval", "train+val"),
+    ):
+        if set(spelling.split("+")) <= dataset.splits.keys():
+            return spelling.split("+")
+    return list(dataset.splits) if name == "all" else None
+
+
+def _read_header(image: Path) -> _Header:
+    from bghr_jax.data import decoding  # scoring needs no images, and so no Pillow
+
+    return decoding.read_header(image)
+
+
+def _read_labels(
+    found: Survey, header: Callable[[Path], _Header], findings: Findings, *, need_images: bool
+) -> tuple[list[str], dict[str, list[Entry]]]:
+    """The class names that the files declare, and each split's images with their labels."""
+    layout, declared = Layout(found.roots, found.images), found.names
+    labelled, unpaired = pairing.read_per_image(
+        found, layout, lambda image: header(image)[0], findings, need_images=need_images
+    )
+    splits: dict[str, list[Entry]] = {}
+    if not labelled and any(file.suffix.lower() == ".json" for file in unpaired):
+        declared, splits, unpaired = pairing.read_collections(
+            unpaired, layout, findings, need_images=need_images
+        )
+    if not splits:
+        assigned = assign_splits(found, labelled, findings, need_images=need_images)
+        splits = {name: [(i, labelled.get(i)) for i in paths] for name, paths in assigned.items()}
+        if not labelled and set(splits) != {"test"}:
+            splits = {}
+    if not any(splits.values()):
+        findings.raise_problems()
+        raise InputError(_nothing_found(found, unpaired))
+    for file in unpaired:
+        findings.warn("stray label files, which match no image", file)
+    for file in found.strays:
+        findings.warn("stray files", file)
+    return declared, {name: entries for name, entries in splits.items() if entries}
+
+
+def _nothing_found(found: Survey, unpaired: list[Path]) -> str:
+    if unpaired and not found.images:
+        return f"{unpaired[0]}: found no images for the labels; give their folder with --images"
+    if unpaired:
+        return (
+            f"{unpaired[0]}: not labels of any image, such as {found.images[0]}. A label file has "
+            f"its image's stem. {EXPECTED}."
+        )
+    return f"{found.root}: found no labels. {EXPECTED}. If they are elsewhere, use --labels."
+
+
+def _format_of(annotations: Sequence[Annotation]) -> str:
+    """The commonest, unless some files are in a dialect of it: `ssdd` files can be plain `voc`."""
+    counts = collections.Counter(annotation.format for annotation in annotations)
+    return max(
+        counts, key=lambda f: (f.split("+")[-1] not in ("voc", "yolo"), counts[f]), default="images"
+    )
+
+
+def _number_classes(
+    annotations: Sequence[Annotation], declared: Sequence[str], format: str
+) -> tuple[str, ...]:
+    """Fills in the labels. Declared classes keep their order, and the others follow by name."""
+    seen = {name for annotation in annotations for name in annotation.names}
+    # DIOR's own files capitalise a few names, which its papers and tools do not.
+    spelt = {name: name.lower() if "dior-r" in format else name for name in seen}
+    spelt |= {dota.class_token(name): name for name in declared} | {name: name for name in declared}
+    if format.startswith("yolo") and not declared and all(map(str.isdecimal, seen)):
+        declared = [str(index) for index in range(max(map(int, seen), default=-1) + 1)]
+    others = sorted({spelt[n] for n in seen}, key=lambda n: (len(n) * n.isdecimal(), n))
+    index = {name: i for i, name in enumerate(dict.fromkeys([*declared, *others]))}
+    if len(index) > limits.CLASSES:
+        raise InputError(f"{annotations[0].file.parent}: over {limits.CLASSES:,} classes")
+    for annotation in annotations:
+        annotation.objects.labels[:] = [index[spelt[name]] for name in annotation.names]
+    return tuple(index)
+
+
+def _samples(
+    entries: Sequence[Entry], header: Callable[[Path], _Header] | None, findings: Findings
+) -> list[Sample]:
+    samples, names = [], files.unique_names([image for image, _ in entries])
+    for name, (image, annotation) in zip(names, entries, strict=True):
+        annotation = annotation or shapes.annotation(image, "", [])
+        size = annotation.size or (0, 0)
+        if header:
+            with findings.collecting():
+                size, turned = header(image)
+                checks.check_size(annotation, image, size, turned, findings)
+        samples.append(Sample(name, image, size, annotation.objects))
+    return samples
