@@ -134,7 +134,7 @@ def open_geotiff(path: Path) -> Any:
             f"{path}: this needs the `geo` extra; install it with: pip install 'bghr-jax[geo]'"
         ) from None
     rasterio.env.set_gdal_config("GDAL_CACHEMAX", _GDAL_CACHE_BYTES)  # or it takes 5% of memory
-    with _readable(path), warnings.catch_warnings():
+    with _readable(path), rasterio.Env(), warnings.catch_warnings():
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
         # Drivers are named because others, such as VRT, follow links written in the file.
         return rasterio.io.DatasetReader(path.absolute(), driver=["GTiff", "JPEG", "PNG", "BMP"])

@@ -3,6 +3,7 @@
 import collections
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,16 @@ def unique_names(paths: Sequence[Path]) -> list[str]:
             taken.add(name.casefold())
             names[index] = name
     return names
+
+
+def safe_name(text: str) -> str:
+    """The text as one file name that every system allows."""
+    return re.sub(r'[\\/:*?"<>|\x00-\x1f]|^\.|\.$', "_", text)
+
+
+def encode(text: str) -> bytes:
+    """UTF-8, with the bytes of any file name that was not UTF-8 put back as they were."""
+    return text.encode(errors="surrogateescape")
 
 
 def read_bytes(path: Path, limit: int = limits.LABEL_FILE_BYTES) -> bytes:

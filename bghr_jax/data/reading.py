@@ -151,7 +151,9 @@ def _read_labels(
         declared, splits, unpaired = pairing.read_collections(
             unpaired, layout, findings, need_images=need_images
         )
-    if not splits:
+    if splits and found.splits_declared:
+        labelled = {image: a for entries in splits.values() for image, a in entries if a}
+    if labelled or not splits:
         assigned = assign_splits(found, labelled, findings, need_images=need_images)
         splits = {name: [(i, labelled.get(i)) for i in paths] for name, paths in assigned.items()}
         if not labelled and set(splits) != {"test"}:

@@ -37,10 +37,11 @@ def read(file: Path) -> DataYaml | None:
 
 
 def to_text(classes: Sequence[str], splits: Mapping[str, str | list[str]]) -> str:
-    """Ultralytics insists on `train` and `val`; if they had to be made up, `splits` is the truth."""
-    folders = {name: entry for name, entry in splits.items() if isinstance(entry, str)}
-    train = splits.get("train", splits.get("trainval", next(iter(folders.values()))))
-    document: dict[str, Any] = {"train": train, "val": splits.get("val", splits.get("test", train))}
+    """Ultralytics insists on `train` and `val`; where they are made up, `splits` is the truth."""
+    document: dict[str, Any] = {}
+    if splits:
+        train = splits.get("train", splits.get("trainval", next(iter(splits.values()))))
+        document = {"train": train, "val": splits.get("val", splits.get("test", train))}
     if "test" in splits:
         document["test"] = splits["test"]
     if document != splits:

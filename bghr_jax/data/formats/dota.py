@@ -19,9 +19,9 @@ def read(file: Path, text: str, findings: Findings) -> Annotation:
     return shapes.annotation(file, "dota", rows.parse_rows(file, text, _parse_row, findings))
 
 
-def to_text(objects: Objects, tokens: Sequence[str]) -> str:
+def to_text(objects: Objects, classes: Sequence[str]) -> str:
     """A row for each object. Detections end in their score; a crowd counts as difficult."""
-    names = [tokens[label] for label in objects.labels]
+    names = [class_token(classes[label]) for label in objects.labels]
     if objects.scores is None:
         crowds = objects.ignore & ~np.array([shapes.is_dont_care(name) for name in names], bool)
         last = [str(int(flag)) for flag in objects.difficult | crowds]
@@ -43,14 +43,13 @@ def class_token(name: str) -> str:
     return re.sub(r'[\s,;"]', "_", name)
 
 
-def class_tokens(classes: Sequence[str]) -> list[str]:
+def check_classes(classes: Sequence[str]) -> None:
     tokens = [class_token(name) for name in classes]
     if len(set(tokens)) < len(tokens):
         clashing = [repr(n) for n, t in zip(classes, tokens, strict=True) if tokens.count(t) > 1]
         raise InputError(
             f"DOTA text cannot tell the classes {abridge(clashing)} apart; choose another format"
         )
-    return tokens
 
 
 def _parse_row(fields: list[str], line: int) -> Shape | None:

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from bghr_jax.data.findings import Findings
-from bghr_jax.data.formats.shapes import Shape
 
+_Row = TypeVar("_Row")
 _BAD_ROWS_SHOWN = 100
 _TOKEN = re.compile(r'"([^"]*)"|([^\s,;]+)')
 
@@ -21,21 +22,21 @@ def split_rows(text: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def parse_rows(
-    file: Path, text: str, parse: Callable[[list[str], int], Shape | None], findings: Findings
-) -> list[Shape]:
-    """The shapes that `parse` makes of the rows. A `ValueError` is a problem on that line."""
-    shapes, bad_rows = [], 0
+    file: Path, text: str, parse: Callable[[list[str], int], _Row | None], findings: Findings
+) -> list[_Row]:
+    """What `parse` makes of the rows. A `ValueError` is a problem on that line."""
+    parsed, bad_rows = [], 0
     for line, fields in split_rows(text):
         try:
-            if shape := parse(fields, line):
-                shapes.append(shape)
+            if row := parse(fields, line):
+                parsed.append(row)
         except ValueError as error:
             findings.problem(f"{file}:{line}", error)
             bad_rows += 1
             if bad_rows == _BAD_ROWS_SHOWN:
                 findings.problem(file, f"gave up after {bad_rows} bad rows")
                 break
-    return shapes
+    return parsed
 
 
 def is_number(field: str) -> bool:

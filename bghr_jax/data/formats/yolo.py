@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Float
 
 from bghr_jax.data import limits
 from bghr_jax.data.findings import Findings
@@ -12,6 +13,7 @@ from bghr_jax.data.formats.shapes import Annotation, Shape
 from bghr_jax.data.records import Objects
 from bghr_jax.geometry import boxes
 
+_SLACK = 0.009  # Ultralytics allows 0.01
 _LARGEST_FRACTION = 2.0  # boxes may overhang the image, but a larger value must be in pixels
 
 
@@ -59,10 +61,7 @@ def to_text(objects: Objects, size: tuple[int, int]) -> str:
     """A row of corners for each object. Detections end in their score."""
     quads = shapes.drawn_quads(objects) / size
     if objects.scores is None:
-        # Ultralytics drops a whole image if one hull is larger than it, or centred outside it.
-        hulls = boxes.hbox_to_box(boxes.quad_to_hbox(quads))[:, :4]
-        refused = ((hulls < -0.01) | (hulls > 1.01)).any(axis=1)
-        quads[refused] = quads[refused].clip(0, 1)
+        quads = _within_bounds(quads)
     values = quads.reshape(-1, 8)
     if objects.scores is not None:
         values = np.column_stack([values, objects.scores])
@@ -70,6 +69,16 @@ def to_text(objects: Objects, size: tuple[int, int]) -> str:
         f"{label} {' '.join(f'{value:.8f}' for value in row)}\n"
         for label, row in zip(objects.labels, values.tolist(), strict=True)
     )
+
+
+def _within_bounds(quads: Float[np.ndarray, "n 4 2"]) -> Float[np.ndarray, "n 4 2"]:
+    """Ultralytics drops a whole image if one hull is larger than the image or centred outside it.
+
+    Such a box is shrunk or moved just enough, and keeps its angle.
+    """
+    hulls = boxes.hbox_to_box(boxes.quad_to_hbox(quads))[:, None]
+    centres, excess = hulls[..., :2], hulls[..., 2:4].max(axis=-1, keepdims=True) / (1 + _SLACK)
+    return centres.clip(-_SLACK, 1 + _SLACK) + (quads - centres) / np.maximum(excess, 1)
 
 
 def _name(index: float, names: Sequence[str]) -> str:

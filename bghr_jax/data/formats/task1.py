@@ -1,0 +1,107 @@
+"""DOTA's Task 1: a `Task1_<class>.txt` for each class, with rows `image score x1 y1 ... x4 y4`."""
+
+import contextlib
+import io
+import re
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from bghr_jax.data import files, limits
+from bghr_jax.data.findings import Findings, abridge
+from bghr_jax.data.formats import dota, rows, shapes
+from bghr_jax.data.records import Detections, Sample
+from bghr_jax.errors import InputError
+from bghr_jax.geometry import boxes
+
+ARCHIVE = "Task1.zip"
+_BATCH = 4096  # corners fitted at once, so that the work stays in the processor's cache
+
+
+def file_name(class_name: str) -> str:
+    return f"Task1_{files.safe_name(dota.class_token(class_name))}.txt"
+
+
+def read_results(
+    folder: Path | str, names: Sequence[str], classes: Sequence[str]
+) -> list[Detections]:
+    """The detections in each named image. Other images and other classes are passed over."""
+    findings, index = Findings(), {name: i for i, name in enumerate(names)}
+    tables, others = [np.zeros((0, 11))], []
+    for label, file in _find_files(Path(folder), classes):
+        with findings.collecting():
+            images, values = _read_rows(file, findings)
+            owners = [index.get(image, -1) for image in images]
+            tables.append(np.column_stack([owners, np.full(len(owners), label), values]))
+            others += images[:1]
+    findings.raise_problems()
+    table = np.concatenate(tables)
+    table = table[table[:, 0] >= 0]
+    if others and not len(table):
+        raise InputError(
+            f"{folder}: the results are for images such as {others[0]!r}, "
+            f"but the labels are for {abridge(list(names), 3)}"
+        )
+    table = table[np.lexsort((-table[:, 2], table[:, 0]))]
+    batches = np.split(table[:, 3:].reshape(-1, 4, 2), range(_BATCH, len(table), _BATCH))
+    fitted = np.concatenate([boxes.quad_to_box(batch) for batch in batches])
+    scores, labels = table[:, 2].copy(), table[:, 1].astype(np.int32)
+    ends = np.searchsorted(table[:, 0], np.arange(len(names) + 1))
+    return [Detections(fitted[s], scores[s], labels[s]) for s in map(slice, ends[:-1], ends[1:])]
+
+
+def to_texts(samples: Sequence[Sample], classes: Sequence[str]) -> dict[str, str]:
+    """Each class's file, even if empty. Scores keep every digit, since ties change the ranking."""
+    lines: list[list[str]] = [[] for _ in classes]
+    for sample in samples:
+        objects = sample.objects
+        assert objects.scores is not None
+        quads = shapes.drawn_quads(objects).reshape(-1, 8).tolist()
+        for label, score, quad in zip(objects.labels, objects.scores.tolist(), quads, strict=True):
+            lines[label].append(f"{sample.name} {score} {dota.format_corners(quad)}\n")
+    return {file_name(name): "".join(text) for name, text in zip(classes, lines, strict=True)}
+
+
+def to_archive(texts: Mapping[str, str]) -> bytes:
+    """The flat zip that DOTA's evaluation server takes."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in texts.items():
+            archive.writestr(name, files.encode(text))
+    return buffer.getvalue()
+
+
+def _find_files(folder: Path, classes: Sequence[str]) -> list[tuple[int, Path]]:
+    if not folder.is_dir():
+        raise InputError(f"{folder}: not a folder of Task1_<class>.txt files")
+    present = {path.name: path for path in sorted(folder.iterdir())}
+    loosely = {shapes.class_key(name): path for name, path in present.items()}
+    wanted = [file_name(name) for name in classes]
+    paths = [present.get(name) or loosely.get(shapes.class_key(name)) for name in wanted]
+    if not any(paths):
+        raise InputError(f"{folder}: holds none of {abridge(wanted)}")
+    return [(label, path) for label, path in enumerate(paths) if path]
+
+
+def _read_rows(file: Path, findings: Findings) -> tuple[list[str], Float[np.ndarray, "n 9"]]:
+    """NumPy parses a plain file several times faster; the rest go row by row, for their lines."""
+    text = files.read_text(file, limits.COLLECTION_BYTES)
+    if re.search(r"\S", text):
+        with contextlib.suppress(ValueError):
+            row = np.dtype([("image", object), ("values", float, 9)])
+            table = np.loadtxt(text.splitlines(), row, comments=None, ndmin=1)
+            if (np.abs(table["values"]) <= limits.COORDINATE).all():
+                return table["image"].tolist(), table["values"]
+    parsed = rows.parse_rows(file, text, _parse_row, findings)
+    return [name for name, _ in parsed], np.reshape([values for _, values in parsed], (-1, 9))
+
+
+def _parse_row(fields: list[str], line: int) -> tuple[str, list[float]]:
+    if len(fields) < 10:
+        raise ValueError(
+            f"expected an image, a score and 8 coordinates, but found {len(fields)} fields"
+        )
+    return " ".join(fields[:-9]), shapes.numbers(fields[-9:])
