@@ -212,7 +212,7 @@ def test_preview_counts_each_class_in_each_split(path, samples):
     train = [labelled(samples[0], [[50, 50, 30, 9, 0]] * 3, labels=np.array([0, 2, 2]))]
     val = [horizontal(labelled(samples[1], [50, 50, 30, 9, 1])), labelled(samples[2], [])]
     page = text(preview(path, {"train": train, "val": val, "test": []}, warnings=("1 stray file",)))
-    assert "Images 3 Classes 4 Horizontal boxes 1 Rotated shapes 3 1 stray file" in page
+    assert "Images 3 Classes 4 Objects 4 With a rotated shape 3 Format: dota 1 stray file" in page
     assert "train val bus 1 1 truck 0 0 solar-panel 2 0 pipes 0 0" in page
 
 
