@@ -14,6 +14,7 @@ from typing import Self
 
 from bghr_jax.data import files
 from bghr_jax.data.findings import abridge
+from bghr_jax.data.records import Dataset
 from bghr_jax.errors import InputError
 
 
@@ -66,6 +67,20 @@ class Destination:
     def _is_free(self, name: str) -> bool:
         path = self.folder / name
         return not path.exists() or (path.is_file() and self.written.get(name) == _checksum(path))
+
+
+def check_outside(
+    outputs: Iterable[Path], dataset: Dataset, inputs: Iterable[Path | str | None] = ()
+) -> None:
+    """Raises if an output lies in a folder of the data set's images, or in one of the `inputs`."""
+    folders = {sample.image.parent for split in dataset.splits.values() for sample in split}
+    protected = {Path(path).resolve() for path in (*folders, *inputs) if path}
+    for output in outputs:
+        if inside := protected.intersection([output.resolve(), *output.resolve().parents]):
+            raise InputError(
+                f"{output}: lies inside the data ({min(inside)}), which is never written to; "
+                "choose a place outside it"
+            )
 
 
 def _checksum(path: Path) -> int:

@@ -24,6 +24,11 @@ def absolute(path: Path | str) -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
 
 
+def cache_folder() -> Path:
+    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("BGHR_CACHE") or Path(base) / "bghr")
+
+
 def walk(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
     """The visible files under a folder, in order of name. Follows links, but not in circles."""
     real = folder.resolve()

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from bghr_jax.data import files
-from bghr_jax.data.destination import Destination
+from bghr_jax.data.destination import Destination, check_outside
 from bghr_jax.data.findings import Findings
 from bghr_jax.data.formats import coco, data_yaml, dota, geojson, task1, yolo
 from bghr_jax.data.records import Dataset, Detections, Objects, Sample
@@ -104,20 +104,6 @@ def check_detections_output(
     else:
         planned = [_PER_IMAGE[format].format(name) for name in names]
     Destination(out, "detections").check(planned + [_YAML] * (format == "yolo-obb"))
-
-
-def check_outside(
-    outputs: Iterable[Path], dataset: Dataset, inputs: Iterable[Path | str | None] = ()
-) -> None:
-    """Raises if an output lies in a folder of the data set's images, or in one of the `inputs`."""
-    folders = {sample.image.parent for split in dataset.splits.values() for sample in split}
-    protected = {Path(path).resolve() for path in (*folders, *inputs) if path}
-    for output in outputs:
-        if inside := protected.intersection([output.resolve(), *output.resolve().parents]):
-            raise InputError(
-                f"{output}: lies inside the data ({min(inside)}), which is never written to; "
-                "choose a place outside it"
-            )
 
 
 @dataclasses.dataclass(frozen=True)
