@@ -16,8 +16,10 @@ Array: TypeAlias = Any  # NumPy or JAX
 
 def namespace(*values: Any) -> Any:
     """`jax.numpy` if any of the values is a JAX array, and otherwise `numpy`."""
-    found = (v.__array_namespace__() for v in values if hasattr(v, "__array_namespace__"))
-    return next((xp for xp in found if xp is not np), np)
+    for value in values:
+        if not isinstance(value, (np.ndarray, np.generic, float, int)):
+            return value.__array_namespace__()
+    return np
 
 
 def columns(array: Float[Array, "*batch k"]) -> tuple[Float[Array, "*batch"], ...]:
@@ -107,7 +109,9 @@ def box_to_hbox(boxes: Float[Array, "*batch 5"]) -> Float[Array, "*batch 4"]:
 def quad_to_hbox(polygons: Float[Array, "*batch k 2"]) -> Float[Array, "*batch 4"]:
     """The horizontal hull of each polygon."""
     xp = namespace(polygons)
-    return xp.concat([xp.min(polygons, axis=-2), xp.max(polygons, axis=-2)], axis=-1)
+    # With the points outermost in memory, NumPy reduces whole rows at a time.
+    points = xp.moveaxis(polygons, -2, 0).copy()
+    return xp.concat([points.min(axis=0), points.max(axis=0)], axis=-1)
 
 
 def hbox_to_box(hboxes: Float[Array, "*batch 4"]) -> Float[Array, "*batch 5"]:

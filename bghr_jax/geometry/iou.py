@@ -42,18 +42,19 @@ def _shared_area_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """
     (corners, a, b), (moves, a_dot, b_dot) = primals, tangents
     area = _shared_area(corners, a, b)
-    change, by_log_a, by_log_b = jnp.zeros_like(area), area, area
-    for edge, ((x0_dot, y0_dot), (x1_dot, y1_dot)) in zip(
-        edges_of(corners), edges_of(moves), strict=True
-    ):
-        (x0, y0), (x1, y1) = edge
-        share, t = _part_inside(*edge, a, b)
-        dx, dy = share * (x1 - x0), share * (y1 - y0)
-        change += dx * (y0_dot + t * (y1_dot - y0_dot)) - dy * (x0_dot + t * (x1_dot - x0_dot))
-        # Stretching both shapes along an axis stretches the area, which fixes the last two terms.
-        by_log_a += dy * jnp.clip(x0 + t * (x1 - x0), -a, a)
-        by_log_b -= dx * jnp.clip(y0 + t * (y1 - y0), -b, b)
-    return area, change + divide_or_zero(by_log_a, a) * a_dot + divide_or_zero(by_log_b, b) * b_dot
+    (x0, y0), (x1, y1) = _stacked_edges(corners)
+    (x0_dot, y0_dot), (x1_dot, y1_dot) = _stacked_edges(moves)
+    share, t = _part_inside((x0, y0), (x1, y1), a, b)
+    dx, dy = share * (x1 - x0), share * (y1 - y0)
+    swept = dx * ((1 - t) * y0_dot + t * y1_dot) - dy * ((1 - t) * x0_dot + t * x1_dot)
+    # Stretching both shapes along an axis stretches the area, which fixes the other two terms.
+    by_a = divide_or_zero(area + (dy * jnp.clip(x0 + t * (x1 - x0), -a, a)).sum(axis=0), a)
+    by_b = divide_or_zero(area - (dx * jnp.clip(y0 + t * (y1 - y0), -b, b)).sum(axis=0), b)
+    return area, swept.sum(axis=0) + by_a * a_dot + by_b * b_dot
+
+
+def _stacked_edges(corners: list[Point]) -> tuple[Point, Point]:
+    return jax.tree.map(lambda *values: jnp.stack(values), *edges_of(corners))
 
 
 def _part_inside(start: Point, end: Point, a: Array, b: Array) -> tuple[Array, Array]:

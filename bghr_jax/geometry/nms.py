@@ -74,10 +74,10 @@ def _greedy(
         if not len(waiting):
             break
         new = np.zeros_like(leads)
-        cheap = len(waiting) * len(rivals) <= _CHEAP_PAIRS
+        cheap = len(waiting) * len(rivals) <= _CHEAP_PAIRS or len(waiting) < leads.sum() / 2
         new[waiting if cheap else _best_per_place(waiting, places)] = True
-        if turn > 1:  # a pile or a chain; this bounds the number of rounds by log n
-            new[_undecided(standing, leads, edges, waiting[0])[: 4**turn]] = True
+        if turn > 3:  # a pile or a chain; this bounds the number of rounds by log n
+            new[_undecided(standing, leads, edges, waiting[0])[: 3 ** (turn - 1)]] = True
             rivals = np.flatnonzero(standing | leads | new)
 
         found, chosen = [edges], np.flatnonzero(new)

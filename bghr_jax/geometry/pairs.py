@@ -90,7 +90,9 @@ def _grid_pairs(
 
     (left, top), (right, bottom) = cells(a[:2] - reach), cells(a[2:])
     rows = np.maximum(bottom - top + 1, 0) * (group_a >= group_b.min()) * (group_a <= group_b.max())
-    for query, line in _runs(np.arange(len(top)), group_a.astype(np.int64) * stride + top, rows):
+    lines = group_a.astype(np.int64) * stride + top
+    queries = np.argsort(lines * stride + left)  # searches in order are several times faster
+    for query, line in _runs(queries, lines[queries], rows[queries]):
         start = np.searchsorted(keys, line * stride + left[query])
         stop = np.searchsorted(keys, line * stride + right[query], side="right")
         for i, j in _runs(query, start, np.maximum(stop - start, 0)):
