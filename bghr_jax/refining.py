@@ -1,19 +1,36 @@
-"""Upgrades horizontal labels to rotated boxes, reading only the labels and the pixels."""
+"""Upgrades horizontal labels to rotated boxes, reading only the labels and the pixels.
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+A first pass over a bounded sample learns each class; a second streams through every label.
+"""
+
+import dataclasses
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import ArrayLike, Float, Int
 
 from bghr_jax import geometry
 from bghr_jax.data.images import PixelScaling, open_image
 from bghr_jax.data.records import Sample
-from bghr_jax.swarm.patches import cut_patch, to_image
-from bghr_jax.swarm.refine import refine_patch
+from bghr_jax.errors import InputError
+from bghr_jax.swarm import calibrate, cues
+from bghr_jax.swarm.patches import Patch, cut_patch, to_image
+from bghr_jax.swarm.refine import ClassModel, Fit, refine_patch
 
-_refine = jax.jit(refine_patch)
+Hints = Sequence[Float[np.ndarray, "n 6"]]
+Search = Callable[[Patch, ClassModel], Fit]
+
+_BATCH = 32  # labels to a compiled call
+_TASK = 512  # labels, at least, to a thread's task
+_SAMPLE, _CLASS_SAMPLE, _IMAGE_SAMPLE = 3000, 400, 16  # labels that the first pass looks at
+_THREADS = min(os.cpu_count() or 1, 8)
 
 
 class Refined(NamedTuple):
@@ -23,29 +40,182 @@ class Refined(NamedTuple):
     confidence: Float[np.ndarray, " n"]  # the IoU to expect; 0 for a label that was passed through
 
 
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    image: Path | np.ndarray
+    size: tuple[int, int]
+    hboxes: Float[np.ndarray, "n 4"]
+    labels: Int[np.ndarray, " n"]
+    rows: Int[np.ndarray, " m"]  # the labels to work on
+    hints: Float[np.ndarray, "n 6"] | None = None
+
+
 def refine_samples(
     samples: Sequence[Sample],
     scaling: PixelScaling,
-    hints: Sequence[Float[np.ndarray, "n 6"]] | None = None,
+    hints: Hints | None = None,
     on_progress: Callable[[int], object] | None = None,
+    *,
+    search: Search = refine_patch,
 ) -> list[Refined]:
-    """`on_progress` is called with the number of images finished since its last call."""
-    results = []
-    for index, sample in enumerate(samples):
+    """A rotated box for every label. Those with no area in the image, or ignored, pass through.
+
+    `hints` holds, for each label, a detector's box and its weight from 0 (none) to 1.
+    `on_progress` is given the number of images finished since its last call.
+    """
+    return _refine(_jobs(samples, hints), scaling, on_progress, search)
+
+
+def refine_boxes(
+    image: Path | str | np.ndarray, hboxes: ArrayLike, labels: ArrayLike | None = None
+) -> Refined:
+    """Rotated boxes for one image's (xmin, ymin, xmax, ymax) boxes; `labels` are their classes."""
+    hboxes = np.asarray(hboxes, float) if np.size(hboxes) else np.zeros((0, 4))
+    if hboxes.shape[1:] != (4,) or not np.isfinite(hboxes).all():
+        raise InputError(f"hboxes must be finite numbers as [n, 4]; got {list(hboxes.shape)}")
+    if (hboxes[:, 2:] < hboxes[:, :2]).any():
+        raise InputError(
+            "hboxes are (xmin, ymin, xmax, ymax), but one has a maximum under its minimum"
+        )
+    labels = np.zeros(len(hboxes)) if labels is None else np.asarray(labels)
+    if labels.shape != hboxes.shape[:1]:
+        raise InputError(f"{len(hboxes)} hboxes need as many labels; got {list(labels.shape)}")
+    with open_image(image, PixelScaling()) as raster:
+        size = raster.size
+    classes = np.unique(labels, return_inverse=True)[1]
+    job = _Job(image, size, hboxes, classes, np.flatnonzero(_visible(hboxes, size)))
+    return _refine([job], PixelScaling(), None, refine_patch)[0]
+
+
+def angle_free_classes(samples: Sequence[Sample], scaling: PixelScaling) -> set[int]:
+    """The classes whose objects are round, and so have no meaningful angle."""
+    sample = _sample_classes(_jobs(samples, None), scaling)
+    return {c for c, patches in sample.items() if calibrate.survey(patches, _measure).angle_free}
+
+
+def _jobs(samples: Sequence[Sample], hints: Hints | None) -> list[_Job]:
+    jobs = []
+    for sample, hint in zip(
+        samples, [None] * len(samples) if hints is None else hints, strict=True
+    ):
         hboxes = sample.objects.hboxes.astype(float)
-        boxes, confidence = geometry.hbox_to_box(hboxes), np.zeros(len(hboxes))
-        seen = np.minimum(hboxes[:, 2:], sample.size) - np.maximum(hboxes[:, :2], 0)
-        with open_image(sample.image, scaling) as raster:
-            for row in np.flatnonzero((seen > 0).all(axis=1) & ~sample.objects.ignore):
-                hint = np.zeros(3)
-                if hints is not None and hints[index][row, 5] > 0:
-                    _, _, w, h, angle, weight = hints[index][row]
-                    hint = np.array([np.log(w / h), angle, weight])
-                box, confidence[row] = _refine(
-                    cut_patch(raster.read, raster.size, hboxes[row], hint)
-                )
-                boxes[row] = to_image(np.asarray(box)[None], hboxes[row : row + 1])[0]
-        results.append(Refined(geometry.canonical(boxes), confidence))
-        if on_progress:
-            on_progress(1)
+        rows = np.flatnonzero(_visible(hboxes, sample.size) & ~sample.objects.ignore)
+        jobs.append(_Job(sample.image, sample.size, hboxes, sample.objects.labels, rows, hint))
+    return jobs
+
+
+def _visible(hboxes: Float[np.ndarray, "n 4"], size: tuple[int, int]) -> np.ndarray:
+    """Whether at least a pixel of each label, both ways, lies in the image."""
+    return (np.minimum(hboxes[:, 2:], size) - np.maximum(hboxes[:, :2], 0) >= 1).all(axis=1)
+
+
+def _refine(
+    jobs: list[_Job],
+    scaling: PixelScaling,
+    on_progress: Callable[[int], object] | None,
+    search: Search,
+) -> list[Refined]:
+    models = _fit_models(_sample_classes(jobs, scaling))
+
+    def run(task: list[_Job]) -> list[Refined]:
+        classes = (label for job in task for label in job.labels[job.rows])
+        problems = zip(_patches(task, scaling), (models[c] for c in classes), strict=True)
+        fits = _stream(search, problems)
+        return [_place(job, list(itertools.islice(fits, len(job.rows)))) for job in task]
+
+    results: list[Refined] = []
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for done in pool.map(run, _tasks(jobs)):
+            results += done
+            if on_progress:
+                on_progress(len(done))
     return results
+
+
+def _place(job: _Job, fits: list[Fit]) -> Refined:
+    boxes, confidence = geometry.hbox_to_box(job.hboxes), np.zeros(len(job.hboxes))
+    if fits:
+        found, confidence[job.rows] = zip(*fits, strict=True)
+        boxes[job.rows] = to_image(np.array(found), job.hboxes[job.rows])
+    return Refined(geometry.canonical(boxes), confidence)
+
+
+def _tasks(jobs: list[_Job]) -> list[list[_Job]]:
+    ends = np.cumsum([len(job.rows) for job in jobs]) // _TASK
+    return [
+        [job for _, job in run]
+        for _, run in itertools.groupby(zip(ends, jobs, strict=True), lambda pair: pair[0])
+    ]
+
+
+def _patches(jobs: Iterable[_Job], scaling: PixelScaling) -> Iterator[Patch]:
+    for job in jobs:
+        if len(job.rows):
+            with open_image(job.image, scaling) as raster:
+                for row in job.rows:
+                    hint = None if job.hints is None else job.hints[row]
+                    yield cut_patch(raster.read, raster.size, job.hboxes[row], hint)
+
+
+def _sample_classes(jobs: list[_Job], scaling: PixelScaling) -> dict[int, Patch]:
+    """Patches of each class: a few from each of some random images, then more from the same."""
+    rng = np.random.default_rng(0)
+    queues: dict[int, list[tuple[int, int, int, np.ndarray]]] = {}
+    for rank, index in enumerate(rng.permutation(len(jobs))):
+        rows = rng.permutation(jobs[index].rows)
+        labels = jobs[index].labels[rows]
+        for label in set(labels.tolist()):
+            own = rows[labels == label][:_CLASS_SAMPLE]
+            for at in range(0, len(own), _IMAGE_SAMPLE):
+                queues.setdefault(label, []).append((at, rank, index, own[at : at + _IMAGE_SAMPLE]))
+
+    chosen: dict[int, list[int]] = {}
+    for queue in queues.values():
+        wanted = min(_CLASS_SAMPLE, _SAMPLE // len(queues) + 1)
+        for _, _, index, rows in sorted(queue)[:wanted]:
+            chosen.setdefault(index, []).extend(rows[:wanted])
+            wanted = max(wanted - len(rows), 0)
+    few = [dataclasses.replace(jobs[i], rows=np.array(rows, int)) for i, rows in chosen.items()]
+    with ThreadPoolExecutor(_THREADS) as pool:
+        cut = pool.map(lambda job: list(_patches([job], scaling)), few)
+        patches = [
+            (label, patch)
+            for job, own in zip(few, cut, strict=True)
+            for label, patch in zip(job.labels[job.rows], own, strict=True)
+        ]
+    return {label: _stack([patch for c, patch in patches if c == label]) for label in queues}
+
+
+def _fit_models(sample: dict[int, Patch]) -> dict[int, ClassModel]:
+    surveys = [calibrate.survey(patches, _measure) for patches in sample.values()]
+    return {
+        label: calibrate.self_train(patches, _measure, calibrate.first_model(survey, surveys))
+        for (label, patches), survey in zip(sample.items(), surveys, strict=True)
+    }
+
+
+def _measure(patches: Patch, boxes: Float[np.ndarray, "n k 5"]) -> Float[np.ndarray, "n k cues"]:
+    problems = zip(map(Patch, *patches), boxes, strict=True)
+    return np.array(list(_stream(cues.measure_patch, problems)))
+
+
+def _stream(function: Callable, arguments: Iterator[tuple]) -> Iterator[Any]:
+    """`function` of each tuple of arguments, compiled for one size of batch."""
+    while batch := list(itertools.islice(arguments, _BATCH)):
+        padded = batch + batch[:1] * (_BATCH - len(batch))
+        leaves, tree = jax.tree.flatten(jax.device_get(_apply(function, _stack(padded))))
+        yield from map(tree.unflatten, itertools.islice(zip(*leaves, strict=True), len(batch)))
+
+
+def _stack(items: Sequence[Any]) -> Any:
+    def stack(*leaves: np.ndarray) -> np.ndarray:
+        return np.array(leaves, np.uint8 if np.ndim(leaves[0]) == 3 else np.float32)
+
+    return jax.tree.map(stack, *items)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _apply(function: Callable, batch: tuple) -> Any:
+    if jax.default_backend() == "cpu":  # one label at a time stays in the cache
+        return jax.lax.map(lambda arguments: function(*arguments), batch)
+    return jax.vmap(function)(*batch)

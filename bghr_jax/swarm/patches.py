@@ -34,7 +34,7 @@ def cut_patch(
     read: Reader,
     image_size: tuple[int, int],
     hbox: Float[np.ndarray, " 4"],
-    hint: Float[np.ndarray, " 3"],
+    hint: Float[np.ndarray, " 6"] | None = None,
 ) -> Patch:
     """The patch of a label that overlaps its image; `read(window, size)` supplies the pixels."""
     scale, centre = patch_scale(hbox), (hbox[:2] + hbox[2:]) / 2
@@ -50,7 +50,13 @@ def cut_patch(
     flags = (cv2.INTER_CUBIC if scale < 1 else cv2.INTER_LINEAR) | cv2.WARP_INVERSE_MAP
     pixels = cv2.warpAffine(pixels, matrix, (SIDE, SIDE), None, flags, cv2.BORDER_REPLICATE)
     image = np.concatenate([-centre, image_size - centre])
-    return Patch(pixels, (hbox[2:] - hbox[:2]) / scale, image / scale, hint)
+    return Patch(pixels, (hbox[2:] - hbox[:2]) / scale, image / scale, _shape_of(hint))
+
+
+def _shape_of(hint: Float[np.ndarray, " 6"] | None) -> Float[np.ndarray, " 3"]:
+    if hint is None or not np.isfinite(hint).all() or hint[[2, 3, 5]].min() <= 0:
+        return np.zeros(3)
+    return np.array([np.log(hint[2] / hint[3]), hint[4], hint[5]])
 
 
 def to_image(

@@ -1,35 +1,109 @@
-"""The search for one label's rotated box."""
+"""The search for one label's rotated box: a grid, a swarm that starts from it, and least risk."""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from bghr_jax import geometry
-from bghr_jax.swarm import cues
+from bghr_jax.geometry.boxes import namespace
+from bghr_jax.swarm import cues, pso
 from bghr_jax.swarm.family import box_at
 from bghr_jax.swarm.patches import Patch
 
-TURNS = np.linspace(-1, 1, 121, dtype=np.float32)
-HINT_STRENGTH = 3.0
+TURNS = np.linspace(-1, 1, 97, dtype=np.float32)  # the grid; its middle is the label itself
+LOG_ASPECTS = np.linspace(0, 3, 31, dtype=np.float32)  # where a class's prior is tabulated
+PARTICLES, ITERATIONS = 32, 9
+UPRIGHT_BONUS = 1.5  # many objects are labelled exactly upright
+HINT_STRENGTH = 3.0  # of a detector's box at weight 1, against the image
+_HINT_TOLERANCE = 0.1  # the divergence from a hint at which its pull starts to fade
+_DRAWS = 12  # from the grid, and as many again from the swarm
+
+# A particle is a turn, and the errors in the label's four sides in standard deviations.
+BOUNDS = pso.Bounds(np.float32([-1, -3, -3, -3, -3]), np.float32([1, 3, 3, 3, 3]))
+GRID = np.pad(TURNS[:, None], ((0, 0), (0, 4)))
 
 
-def hint_prior(boxes, hint):
-    log_aspect, turn = jnp.log(boxes[..., 2] / boxes[..., 3]), boxes[..., 4] - hint[1]
-    divergence = (
-        jnp.cosh(log_aspect - hint[0]) * jnp.cos(turn) ** 2
-        + jnp.cosh(log_aspect + hint[0]) * jnp.sin(turn) ** 2
-        - 1
-    )
-    return -HINT_STRENGTH * hint[2] * jnp.log1p(divergence / 0.1)
+class ClassModel(NamedTuple):
+    """What the labels and pixels of one class have shown about it."""
+
+    weights: Float[ArrayLike, "*n cues"] = cues.GENERIC_WEIGHTS
+    aspect_prior: Float[ArrayLike, "*n aspects"] = -0.15 * LOG_ASPECTS**2  # log odds
+    roundness: Float[ArrayLike, "*n"] = 1.0  # see `family`
+    noise: Float[ArrayLike, "*n"] = 0.01  # in a label's sides, as a share of its size
+    caution: Float[ArrayLike, "*n"] = 0.0  # the lead in fitness that a box needs over its label
 
 
-def refine_patch(patch: Patch) -> tuple[Float[Array, " 5"], Float[Array, ""]]:
-    boxes = box_at(jnp.asarray(TURNS), patch.label, 1.0)
-    fitness = cues.measure(cues.feature_maps(patch), boxes) @ cues.GENERIC_WEIGHTS
-    fitness += (TURNS == 0) - 0.2 * jnp.log(boxes[:, 2] / boxes[:, 3]) ** 2
-    weights = jax.nn.softmax(1.3 * fitness + hint_prior(boxes, patch.hint))
-    draws = boxes[jnp.searchsorted(jnp.cumsum(weights), (np.arange(24) + 0.5) / 24)]
-    choices = jnp.concatenate([boxes[60:61], draws])
-    expected = geometry.rotated_iou(choices[:, None], draws).mean(axis=1)
-    return choices[expected.argmax()], expected.max()
+class Fit(NamedTuple):
+    box: Float[Array, "*n 5"]
+    confidence: Float[Array, "*n"]  # the IoU to expect with the true box
+
+
+def prior(
+    boxes: Float[Array, "*n 5"], aspect_prior: Float[Array, " aspects"], hint: Float[Array, "*#n 3"]
+) -> Float[Array, "*n"]:
+    """The log odds of each box before the image is seen. Takes NumPy arrays too."""
+    xp = namespace(boxes)
+    log_aspect, off = xp.log(boxes[..., 2] / boxes[..., 3]), boxes[..., 4] - hint[..., 1]
+    # The KL divergence from the hint, both having one centre and area: the label fixes those.
+    same, crossed = xp.cosh(log_aspect - hint[..., 0]), xp.cosh(log_aspect + hint[..., 0])
+    divergence = same + (crossed - same) * xp.sin(off) ** 2 - 1
+    pull = HINT_STRENGTH * hint[..., 2] * xp.log1p(divergence / _HINT_TOLERANCE)
+    tents = xp.maximum(1 - abs(xp.minimum(log_aspect, 3)[..., None] - LOG_ASPECTS) * 10, 0)
+    return tents @ aspect_prior - pull
+
+
+class Problem(NamedTuple):
+    """One label's fitness."""
+
+    patch: Patch
+    model: ClassModel
+    maps: Array
+
+    def boxes(self, particles: Float[Array, "n 5"]) -> Float[Array, "n 5"]:
+        error = particles[:, 1:] * self.model.noise * jnp.tile(self.patch.label, 2)
+        low, high = error[:, :2], error[:, 2:]
+        boxes = box_at(particles[:, 0], self.patch.label + high - low, self.model.roundness)
+        return jnp.hstack([(low + high) / 2, boxes[:, 2:]])
+
+    def fitness(self, particles: Float[Array, "n 5"]) -> Float[Array, " n"]:
+        """The log of the posterior density, up to a constant."""
+        boxes = self.boxes(particles)
+        image = cues.measure(self.maps, boxes) @ self.model.weights
+        label = -(particles[:, 1:] ** 2).sum(axis=1) / 2
+        return image + label + prior(boxes, self.model.aspect_prior, self.patch.hint)
+
+
+def refine_patch(patch: Patch, model: ClassModel) -> Fit:
+    """One label's rotated box, in its patch's frame. Every label gets the same random draws."""
+    problem = Problem(patch, model, cues.feature_maps(patch))
+    grid = jnp.asarray(GRID)
+    scores = problem.fitness(grid) + UPRIGHT_BONUS * (TURNS == 0)
+    start = draw(grid, 0.7 * scores, PARTICLES) + _SCATTER
+    swarm = pso.maximise(
+        jax.random.key(0), problem.fitness, BOUNDS, start, iterations=ITERATIONS, speed_limit=0.1
+    ).swarm
+    # The swarm gathers on one peak, so the grid's draws speak for the others.
+    draws = [draw(grid, scores, _DRAWS), draw(swarm.best_positions, swarm.best_fitness, _DRAWS)]
+    return least_risk(problem, jnp.vstack(draws), scores.max() - scores[len(TURNS) // 2])
+
+
+def least_risk(problem: Problem, draws: Float[Array, "n 5"], lead: Float[Array, ""]) -> Fit:
+    """Of the draws and the label, the box with the highest mean IoU with the draws."""
+    choices = problem.boxes(jnp.vstack([jnp.zeros(5), draws]))
+    expected = geometry.rotated_iou(choices[:, None], choices[1:]).mean(axis=1)
+    best = jnp.where(lead >= problem.model.caution, expected.argmax(), 0)
+    return Fit(choices[best], expected[best])
+
+
+def draw(
+    items: Float[Array, "n d"], scores: Float[Array, " n"], count: int
+) -> Float[Array, "count d"]:
+    """Items at even steps through the softmax of their scores."""
+    steps = (np.arange(count)[:, None] + 0.5) / count
+    return items[(jnp.cumsum(jax.nn.softmax(scores)) < steps).sum(axis=1)]
+
+
+_SCATTER = np.random.default_rng(0).normal(size=(PARTICLES, 5)).clip(-2, 2) * [0, 1, 1, 1, 1]
