@@ -4,15 +4,13 @@ A first pass over a bounded sample learns each class; a second streams through e
 """
 
 import dataclasses
-import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
@@ -20,14 +18,13 @@ from bghr_jax import geometry
 from bghr_jax.data.images import PixelScaling, open_image
 from bghr_jax.data.records import Sample
 from bghr_jax.errors import InputError
-from bghr_jax.swarm import calibrate, cues
+from bghr_jax.swarm import batching, calibrate, cues
 from bghr_jax.swarm.patches import Patch, cut_patch, to_image
 from bghr_jax.swarm.refine import ClassModel, Fit, refine_patch
 
 Hints = Sequence[Float[np.ndarray, "n 6"]]
 Search = Callable[[Patch, ClassModel], Fit]
 
-_BATCH = 32  # labels to a compiled call
 _TASK = 512  # labels, at least, to a thread's task
 _SAMPLE, _CLASS_SAMPLE, _IMAGE_SAMPLE = 3000, 400, 16  # labels that the first pass looks at
 _THREADS = min(os.cpu_count() or 1, 8)
@@ -120,7 +117,7 @@ def _refine(
     def run(task: list[_Job]) -> list[Refined]:
         classes = (label for job in task for label in job.labels[job.rows])
         problems = zip(_patches(task, scaling), (models[c] for c in classes), strict=True)
-        fits = _stream(search, problems)
+        fits = batching.stream(search, problems)
         return [_place(job, list(itertools.islice(fits, len(job.rows)))) for job in task]
 
     results: list[Refined] = []
@@ -183,7 +180,9 @@ def _sample_classes(jobs: list[_Job], scaling: PixelScaling) -> dict[int, Patch]
             for job, own in zip(few, cut, strict=True)
             for label, patch in zip(job.labels[job.rows], own, strict=True)
         ]
-    return {label: _stack([patch for c, patch in patches if c == label]) for label in queues}
+    return {
+        label: batching.stack([patch for c, patch in patches if c == label]) for label in queues
+    }
 
 
 def _fit_models(sample: dict[int, Patch]) -> dict[int, ClassModel]:
@@ -196,26 +195,4 @@ def _fit_models(sample: dict[int, Patch]) -> dict[int, ClassModel]:
 
 def _measure(patches: Patch, boxes: Float[np.ndarray, "n k 5"]) -> Float[np.ndarray, "n k cues"]:
     problems = zip(map(Patch, *patches), boxes, strict=True)
-    return np.array(list(_stream(cues.measure_patch, problems)))
-
-
-def _stream(function: Callable, arguments: Iterator[tuple]) -> Iterator[Any]:
-    """`function` of each tuple of arguments, compiled for one size of batch."""
-    while batch := list(itertools.islice(arguments, _BATCH)):
-        padded = batch + batch[:1] * (_BATCH - len(batch))
-        leaves, tree = jax.tree.flatten(jax.device_get(_apply(function, _stack(padded))))
-        yield from map(tree.unflatten, itertools.islice(zip(*leaves, strict=True), len(batch)))
-
-
-def _stack(items: Sequence[Any]) -> Any:
-    def stack(*leaves: np.ndarray) -> np.ndarray:
-        return np.array(leaves, np.uint8 if np.ndim(leaves[0]) == 3 else np.float32)
-
-    return jax.tree.map(stack, *items)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _apply(function: Callable, batch: tuple) -> Any:
-    if jax.default_backend() == "cpu":  # one label at a time stays in the cache
-        return jax.lax.map(lambda arguments: function(*arguments), batch)
-    return jax.vmap(function)(*batch)
+    return np.array(list(batching.stream(cues.measure_patch, problems)))

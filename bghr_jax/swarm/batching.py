@@ -1,0 +1,35 @@
+"""Runs a function of one label over a stream of them, compiled for one size of batch."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+BATCH = 32
+
+
+def stream(function: Callable, arguments: Iterator[tuple]) -> Iterator[Any]:
+    """Like `itertools.starmap`, for arguments and results that are trees of NumPy arrays."""
+    while batch := list(itertools.islice(arguments, BATCH)):
+        padded = stack(batch + batch[:1] * (BATCH - len(batch)))
+        leaves, tree = jax.tree.flatten(jax.device_get(_apply(function, padded)))
+        yield from map(tree.unflatten, itertools.islice(zip(*leaves, strict=True), len(batch)))
+
+
+def stack(items: Sequence[Any]) -> Any:
+    """Trees of one structure as one tree. Pixels stay bytes, and all else becomes float32."""
+
+    def join(*leaves: np.ndarray) -> np.ndarray:
+        return np.array(leaves, np.uint8 if np.result_type(leaves[0]) == np.uint8 else np.float32)
+
+    return jax.tree.map(join, *items)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _apply(function: Callable, batch: tuple) -> Any:
+    if jax.default_backend() == "cpu":  # one label at a time stays in the cache
+        return jax.lax.map(lambda arguments: function(*arguments), batch)
+    return jax.vmap(function)(*batch)
