@@ -1,0 +1,14 @@
+"""The network: a ResNet, a feature pyramid, a dense head and an optional box corrector."""
+
+from bghr_jax.models.conv import portable_convolutions
+from bghr_jax.models.head import BoxOutputs
+from bghr_jax.models.network import Network, NetworkConfig, Outputs, Variables
+
+__all__ = [
+    "BoxOutputs",
+    "Network",
+    "NetworkConfig",
+    "Outputs",
+    "Variables",
+    "portable_convolutions",
+]

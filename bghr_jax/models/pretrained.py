@@ -1,0 +1,65 @@
+"""ImageNet weights for the backbone, from the Hugging Face hub or a local file."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from flax import traverse_util
+
+from bghr_jax.errors import InputError
+from bghr_jax.models.network import NetworkConfig, Variables
+
+_NORM_NAMES = {"scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
+
+
+def with_pretrained_backbone(variables: Variables, config: NetworkConfig) -> Variables:
+    """Replaces the first `config.pretrained_stages` stages with `config.weights`, if any."""
+    if config.weights is None:
+        return variables
+    source = _read(config.weights)
+    flat = traverse_util.flatten_dict(variables)
+    for path, fresh in flat.items():
+        _, part, *layers, leaf = path
+        if part != "backbone" or _stage(layers[0]) > config.pretrained_stages:
+            continue
+        name = _torchvision_name(layers, leaf)
+        value = source.get(name, np.empty(0))
+        value = value.transpose(2, 3, 1, 0) if value.ndim == 4 else value
+        if value.shape != fresh.shape:
+            raise InputError(f"{config.weights}: no {name} that fits this network's {fresh.shape}")
+        flat[path] = value.astype(np.float32)
+    return traverse_util.unflatten_dict(flat)
+
+
+def _stage(layer: str) -> int:
+    match = re.match(r"layer(\d)", layer)
+    return int(match[1]) if match else 0
+
+
+def _torchvision_name(layers: list[str], leaf: str) -> str:
+    layer = ".".join(layers).replace("_", ".")
+    if leaf == "kernel":
+        return layer.replace("downsample", "downsample.0") + ".weight"
+    return layer.replace("downsample", "downsample.1").replace("conv", "bn") + "." + _NORM_NAMES[leaf]
+
+
+def _read(weights: str) -> dict[str, np.ndarray]:
+    is_file = weights.endswith(".safetensors") or Path(weights).is_file()
+    try:
+        return safetensors.numpy.load_file(weights if is_file else _download(weights))
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{weights}: not a safetensors file: {error}") from error
+
+
+def _download(name: str) -> str:
+    import huggingface_hub
+
+    try:
+        return huggingface_hub.hf_hub_download(name, "model.safetensors")
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"could not fetch the weights {name} from huggingface.co: {error}\n"
+            "To work offline, pass their model.safetensors as --config.network.weights=FILE."
+        ) from error

@@ -1,0 +1,103 @@
+"""What a method is, and the loss that it defines."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from bghr_jax.models import Network, NetworkConfig, Variables
+from bghr_jax.supervision.assign import Owner
+from bghr_jax.supervision.coders import Coder, Distances
+from bghr_jax.supervision.consistency import Form, Minimum
+from bghr_jax.supervision.labels import Boxes, Confidence, Labels
+from bghr_jax.supervision.records import Grid, Prediction, Scalar, Scene, Targets, Terms, Views
+
+Loss = Callable[[Scene], Terms]
+
+_SQUARE_ASPECT = 1.2
+
+
+@dataclasses.dataclass(frozen=True)
+class MethodConfig:
+    """A method's name and switches. `None` leaves a switch at the method's own value."""
+
+    name: str = "bghr"
+    angle_free: tuple[str, ...] | None = ()  # classes with no meaningful angle; None finds them
+    distances: Distances = "relu"
+    reach: float = 8.0  # a level takes boxes whose sides are up to this many strides away
+    radius: float | None = None  # of centre sampling, in strides
+    alpha: float = 1.0  # 0 is the KO score
+    beta: float = 2.0
+    form: Form | None = None
+    minimum: Minimum = "batch"
+    crop: bool = False
+    consistency_weight: float | None = None
+    flip_share: float = 0.05
+    cells: int = 8
+    trust: float = 2.0
+    corrector: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """Pure functions over the shared network. Make a variant with `dataclasses.replace`."""
+
+    labels: Callable[[Labels], tuple[Boxes, Confidence]]
+    views: Callable[[PRNGKeyArray, Array, Targets], Views]
+    coder: Coder
+    positives: Callable[[Grid, Prediction, Targets, Scalar], Owner]
+    class_loss: Loss
+    box_loss: Loss
+    consistency_loss: Loss | None = None
+    correction_loss: Loss | None = None
+    needs_seeds: bool = False
+    any_angle: bool = False  # whether its labels survive a turn by any angle
+
+    def network(self, config: NetworkConfig, classes: int) -> Network:
+        return Network(config, classes, self.coder.outputs, self.correction_loss is not None)
+
+    def terms(
+        self,
+        network: Network,
+        variables: Variables,
+        images: Float[Array, "b side side 3"],
+        targets: Targets,
+        batch_key: PRNGKeyArray,
+        image_keys: PRNGKeyArray,
+        progress: Scalar,
+        axis_name: str | None = None,
+    ) -> Terms:
+        """This device's share of each term. Shares, and their gradients, add up over devices."""
+
+        def total(values: Array) -> Scalar:
+            local = jax.lax.stop_gradient(values).sum(dtype=jnp.float32)
+            return jax.lax.psum(local, axis_name) if axis_name else local
+
+        views = self.views(batch_key, images, targets)
+        count = len(views.targets.labels)
+        apply: Callable[..., Any] = functools.partial(network.apply, variables)
+        logits, raw, maps = apply(views.images, count)
+        grid = Grid.of(views.images.shape[1], network.config.strides)
+        prediction = Prediction(logits, raw, self.coder.decode(raw, grid))
+        labelled = jax.tree.map(lambda x: jax.lax.stop_gradient(x[:count]), prediction)
+        owner = jax.vmap(lambda p, t: self.positives(grid, p, t, progress))(labelled, views.targets)
+        correct = functools.partial(apply, maps, method=Network.correct)
+        scene = Scene(grid, views, prediction, owner, correct, total, image_keys, progress)
+        terms = _watch_squares(scene)
+        for loss in (self.class_loss, self.box_loss, self.consistency_loss, self.correction_loss):
+            terms |= loss(scene) if loss else {}
+        return terms
+
+
+def _watch_squares(scene: Scene) -> Terms:
+    """The share of clearly long labels that are answered with a square: a sign of collapse."""
+
+    def aspect_over(boxes: Array, ratio: float) -> Array:
+        return boxes[..., 2:4].max(-1) > ratio * boxes[..., 2:4].min(-1)
+
+    long = scene.positive & aspect_over(scene.owned.boxes, _SQUARE_ASPECT**2)
+    return {"watch/squares": scene.mean(~aspect_over(scene.boxes, _SQUARE_ASPECT), long)}
