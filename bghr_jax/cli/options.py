@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bghr_jax.errors import InputError
+
 if TYPE_CHECKING:
     from bghr_jax.data.records import Dataset
 
@@ -24,15 +26,20 @@ def add_data_options(parser: argparse.ArgumentParser, *, required: bool = False)
     )
 
 
-def dataset_from(args: argparse.Namespace, *, need_images: bool = True) -> "Dataset":
+def dataset_from(
+    args: argparse.Namespace, *, need_images: bool = True, for_scoring: bool = False
+) -> "Dataset":
     """Reads and checks the data set that the options name, and prints its warnings."""
     from bghr_jax.data.reading import read_dataset
-    from bghr_jax.errors import InputError
 
     if args.data is None:
         raise InputError("say where the data set is with --data")
     dataset = read_dataset(
-        args.data, labels=args.labels, images=args.images, need_images=need_images
+        args.data,
+        labels=args.labels,
+        images=args.images,
+        need_images=need_images,
+        for_scoring=for_scoring,
     )
     for warning in dataset.warnings:
         print(f"warning: {warning}", file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import threading
 import warnings
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 from jaxtyping import Shaped
-from PIL import ExifTags, Image, TiffImagePlugin
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
 from bghr_jax.data import limits
 from bghr_jax.errors import InputError
@@ -25,6 +26,8 @@ logging.getLogger("PIL.TiffImagePlugin").setLevel(logging.CRITICAL)  # it logs m
 
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_DEEP_MODES = ("I;16", "I;16B", "F")
+_END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND"}
 _WINDOWED_ABOVE = 2**26  # pixels
 _GDAL_NODATA_TAG = 42113
 _GDAL_CACHE_BYTES = 2**28
@@ -105,24 +108,35 @@ def open_source(path: Path) -> Source:
     with _readable(path), _open_with_pillow(path) as image:
         if image is None:
             return WindowedTiff(path)
-        if image.format == "PNG" and image.mode != "I;16" and ";16" in str(image.tile[0].args):
+        if _is_deep_colour_png(image):
             return InMemory(_decode_deep_colour_png(path))
         nodata = getattr(image, "tag_v2", {}).get(_GDAL_NODATA_TAG)
         turn = _TO_UPRIGHT.get(_orientation(image))
         upright = image if turn is None else image.transpose(turn)
-        if upright.mode not in ("L", "RGB", "RGBA", "I", "F", "I;16", "I;16B"):
+        if upright.mode not in ("L", "RGB", "RGBA", *_DEEP_MODES):
             upright = upright.convert("RGBA" if upright.mode in ("P", "PA") else "RGB")
         return InMemory(np.asarray(upright), None if nodata is None else float(nodata))
 
 
-def read_header(path: Path) -> tuple[Size, bool]:
-    """An image's upright size, and whether that is a quarter turn from how it is stored."""
+def read_header(path: Path, *, verify: bool = False) -> tuple[Size, bool]:
+    """An image's upright size, and whether that is a quarter turn from how it is stored.
+
+    To `verify` costs little: only a file that does not end as it should is decoded.
+    """
     with _readable(path), _open_with_pillow(path) as image:
         if image is None:
             with contextlib.closing(WindowedTiff(path)) as tiff:
                 return tiff.size, False
         turned = _orientation(image) >= 5
+        if verify and _looks_cut_short(image):
+            image.load()
         return (image.height, image.width) if turned else image.size, turned
+
+
+def may_be_deep(path: Path) -> bool:
+    """False where the header alone shows that the image has 8 bits to a band."""
+    with _readable(path), _open_with_pillow(path) as image:
+        return image is None or image.mode in _DEEP_MODES or _is_deep_colour_png(image)
 
 
 def open_geotiff(path: Path) -> Any:
@@ -152,7 +166,7 @@ def _readable(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _open_with_pillow(path: Path) -> Iterator[Image.Image | None]:
+def _open_with_pillow(path: Path) -> Iterator[ImageFile.ImageFile | None]:
     """Yields None for a TIFF that is large, or that Pillow would not decode in full."""
     with path.open("rb") as file:
         try:
@@ -169,10 +183,17 @@ def _open_with_pillow(path: Path) -> Iterator[Image.Image | None]:
         yield image
 
 
+def _looks_cut_short(image: ImageFile.ImageFile) -> bool:
+    if image.format not in _END_MARKS or image.fp is None:
+        return False
+    image.fp.seek(max(image.fp.seek(0, os.SEEK_END) - 16, 0))
+    return _END_MARKS[image.format] not in image.fp.read()
+
+
 def _is_plain_tiff(image: TiffImagePlugin.TiffImageFile) -> bool:
     bits = image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (1,))
     samples = image.tag_v2.get(TiffImagePlugin.SAMPLESPERPIXEL, 1)
-    keeps_depth = max(bits) <= 8 or image.mode in ("I;16", "I;16B", "F")
+    keeps_depth = max(bits) <= 8 or image.mode in _DEEP_MODES
     keeps_bands = samples == len(image.getbands())
     common_codec = image.info["compression"] in ("raw", "tiff_lzw", "tiff_adobe_deflate", "jpeg")
     small = image.width * image.height <= _WINDOWED_ABOVE
@@ -185,6 +206,10 @@ def _orientation(image: Image.Image) -> int:
         return 1
     orientation = image.getexif().get(ExifTags.Base.Orientation)
     return orientation if orientation in _TO_UPRIGHT else 1
+
+
+def _is_deep_colour_png(image: ImageFile.ImageFile) -> bool:
+    return image.format == "PNG" and image.mode != "I;16" and ";16" in str(image.tile[0].args)
 
 
 def _decode_deep_colour_png(path: Path) -> Pixels:

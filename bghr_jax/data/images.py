@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
 from bghr_jax.data import files
-from bghr_jax.data.decoding import InMemory, Pixels, Size, Source, Window, open_source
+from bghr_jax.data.decoding import InMemory, Pixels, Size, Source, Window, may_be_deep, open_source
 from bghr_jax.errors import InputError
 
 _IMAGES_FITTED = 16
@@ -121,9 +121,9 @@ def read_image(path: Path | str, scaling: PixelScaling) -> UInt8[np.ndarray, "h 
 
 def fit_scaling(paths: Iterable[Path], bands: Sequence[int] | None = None) -> PixelScaling:
     """One scaling for a set of images, from an even sample of them."""
-    paths, scaling = list(paths), PixelScaling(tuple(bands or ()))
+    paths, scaling = list(map(Path, paths)), PixelScaling(tuple(bands or ()))
     values = [np.zeros((0, 3))]
-    for path in paths[:: len(paths) // _IMAGES_FITTED + 1]:
+    for path in filter(may_be_deep, paths[:: len(paths) // _IMAGES_FITTED + 1]):
         with open_image(path, scaling) as raster:
             values.append(raster.deep_values())
     if not any(map(len, values)):

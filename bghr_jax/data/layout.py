@@ -5,14 +5,15 @@ import functools
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from pathlib import Path, PureWindowsPath
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from bghr_jax.data import files
 from bghr_jax.data.findings import Findings, abridge
 
 SPLITS = ("train", "val", "test", "trainval")
 _SPLIT_WORD = re.compile(r"(?<![a-z])(trainval|train|val|test)(?:ing|id|idation)?(?![a-z])")
+_SPLIT_FOLDER = re.compile(rf"{_SPLIT_WORD.pattern}[_\d]*")
 _ROLE_WORD = re.compile(
     r"(jpe?g|png|all)?im(age|g)s?|label(s|txt|xml)?|ann(s|o|os|files|otations?)?|(xml|json|txt)s?"
 )
@@ -35,76 +36,76 @@ class Layout:
 
     def __init__(self, roots: Sequence[Path], images: Iterable[Path]) -> None:
         self._roots = roots
-        self._by_stem: dict[str, list[Path]] = collections.defaultdict(list)
         self._parts = functools.cache(self._parts_below_root)
-        self.place = functools.cache(self._place)
-        self.split = functools.cache(self._split)
+        self._place = functools.cache(self._place_of)
+        self.split = functools.cache(self._split_of)
         self.images = list(dict.fromkeys(images))
+        self._by_stem: dict[str, list[Path]] = collections.defaultdict(list)
+        self._by_place: dict[tuple[str, ...], dict[str, list[Path]]] = {}
+        self._by_path = {str(image): image for image in self.images}
         for image in self.images:
-            self._by_stem[_fold(image.stem)].append(image)
-        self._places = {self.place(folder) for folder in {image.parent for image in self.images}}
+            stem, here = _fold(image.stem), self._by_place.setdefault(self._place(image.parent), {})
+            self._by_stem[stem].append(image)
+            here.setdefault(stem, []).append(image)
 
     def images_labelled_by(self, label: Path) -> list[Path]:
-        """The images that a label file could belong to, by its stem and then by its folder."""
-        inner = Path(label.stem)  # some tools write `a.jpg.json`
-        if files.is_image(inner) and _fold(label.stem) not in self._by_stem:
-            images = [i for i in self._by_stem.get(_fold(inner.stem), ()) if i.name == inner.name]
-        else:
-            images = self._by_stem.get(_fold(label.stem), [])
-        place = self.place(label.parent)
-        if place in self._places:
-            images = [image for image in images if self.place(image.parent) == place]
-        else:
-            images = self._in_split(images, self.split(label.parent))
-        return self._nearest(_prefer(images, [i.stem == label.stem for i in images]), label.parent)
+        """The images that a label file could belong to, by its folder and then by its stem."""
+        folder = label.parent
+        here = self._by_place.get(self._place(folder))
+        images = _named(label.stem, self._by_stem if here is None else here)
+        if here is None:
+            split = self.split(folder)
+            images = [image for image in images if _may_share(split, self.split(image.parent))]
+        return self._nearest(images, folder, self.split(folder))
 
     def images_called(self, name: str, beside: Path, split: str | None) -> list[Path]:
         """The images that a stem or path could mean, when written in a file in `beside`."""
-        path = PureWindowsPath(name)  # takes either kind of slash, as written on any system
-        images = self._by_stem.get(_fold(path.name)) or [
-            image
-            for image in self._by_stem.get(_fold(path.stem), ())
-            if image.suffix.lower() == path.suffix.lower()
-        ]
-        images = _prefer(images, [path.name in (image.name, image.stem) for image in images])
+        name = name.replace("\\", "/")
+        for base in (beside, beside / "images", *self._roots):
+            if exact := self._by_path.get(os.path.normpath(os.path.join(base, name))):  # noqa: PTH118
+                return [exact]
+        *folders, last = name.split("/")
+        images = _named(last, self._by_stem)
+        # Not an image of the same name in another split.
+        stated = next(filter(None, map(split_in, reversed(folders))), None) or self.split(beside)
+        images = [image for image in images if _may_share(stated, self.split(image.parent))]
         if len(images) > 1:
-            images = _prefer(
-                images, [_common_tail(i.parent.parts, path.parent.parts) for i in images]
-            )
-            images = _prefer(images, [self.split(image.parent) == split for image in images])
-        return self._nearest(images, beside)
+            images = _prefer(images, [_common_tail(i.parent.parts, folders) for i in images])
+        return self._nearest(images, beside, split)
 
     def images_under(self, path: Path) -> list[Path]:
         """The images in a folder, or else the image at that path."""
-        if not path.is_dir():
-            return [image for image in self._by_stem.get(_fold(path.stem), ()) if image == path]
+        if image := self._by_path.get(str(path)):
+            return [image]
         prefix = f"{path}{os.sep}"
-        return [image for image in self.images if str(image).startswith(prefix)]
+        return [image for name, image in self._by_path.items() if name.startswith(prefix)]
 
-    def _in_split(self, images: list[Path], split: str | None) -> list[Path]:
-        same = [image for image in images if self.split(image.parent) == split]
-        return same or [i for i in images if _may_share(split, self.split(i.parent))]
-
-    def _nearest(self, images: list[Path], folder: Path) -> list[Path]:
-        if len(images) < 2:
-            return images
-        ours = set(folder.parts)
-        images = _prefer(images, [len(ours.intersection(i.parent.parts)) for i in images])
-        return _prefer(images, [self.holds_images(image.parent) for image in images])
+    def names_split(self, folder: Path) -> bool:
+        """Whether a folder's name is just a split's, unlike `train_station` or `test site`."""
+        return any(_SPLIT_FOLDER.fullmatch(part) for part in self._parts(folder))
 
     def holds_images(self, folder: Path) -> bool:
         """Whether the folder is named for images, unlike one of masks or previews."""
         return any(_ROLE_WORD.fullmatch(part) for part in self._parts(folder))
 
+    def _nearest(self, images: list[Path], folder: Path, split: str | None) -> list[Path]:
+        if len(images) < 2:
+            return images
+        ours = set(folder.parts)
+        images = _prefer(images, [self.split(image.parent) == split for image in images])
+        images = _prefer(images, [len(ours.intersection(i.parent.parts)) for i in images])
+        images = _prefer(images, [self.holds_images(image.parent) for image in images])
+        return _prefer(images, [-len(image.parts) for image in images])
+
     def _parts_below_root(self, folder: Path) -> tuple[str, ...]:
         root = next((root for root in self._roots if folder.is_relative_to(root)), folder.parent)
         return tuple(part.lower() for part in folder.relative_to(root).parts)
 
-    def _place(self, folder: Path) -> tuple[str, ...]:
+    def _place_of(self, folder: Path) -> tuple[str, ...]:
         """What `train/images` and `labels/train` have in common: all but the words for roles."""
         return tuple(split_name(p) for p in self._parts(folder) if not _ROLE_WORD.fullmatch(p))
 
-    def _split(self, folder: Path) -> str | None:
+    def _split_of(self, folder: Path) -> str | None:
         parts = self._parts(folder)
         exact = (split_name(part) for part in parts if _SPLIT_WORD.fullmatch(part))
         return next(exact, None) or next(filter(None, map(split_in, parts)), None)
@@ -140,6 +141,18 @@ def _fold(stem: str) -> str:
     return stem.lower() if stem.isascii() else unicodedata.normalize("NFC", stem).casefold()
 
 
+def _named(name: str, by_stem: Mapping[str, list[Path]]) -> list[Path]:
+    """The images with that stem, or else with that file name; exact spellings first."""
+    images = by_stem.get(_fold(name))
+    if not images:
+        stem, _, suffix = name.rpartition(".")
+        alike = by_stem.get(_fold(stem), ())
+        images = [image for image in alike if image.suffix.lower() == f".{suffix.lower()}"]
+    if len(images) < 2:
+        return images
+    return _prefer(images, [name in (image.name, image.stem) for image in images])
+
+
 def _prefer(images: list[Path], merits: Sequence[int]) -> list[Path]:
     best = max(merits, default=0)
     return [image for image, merit in zip(images, merits, strict=True) if merit == best]
@@ -151,4 +164,4 @@ def _common_tail(a: Sequence[str], b: Sequence[str]) -> int:
 
 
 def _may_share(a: str | None, b: str | None) -> bool:
-    return a is None or b is None or {a, b} in ({"train", "trainval"}, {"val", "trainval"})
+    return a is None or b in (None, a) or {a, b} in ({"train", "trainval"}, {"val", "trainval"})

@@ -20,25 +20,34 @@ _UPRIGHT_TOLERANCE = 1e-3  # pixels
 
 
 def one_for_each_image(
-    labelled: Mapping[Path, list[Annotation]], findings: Findings
+    labelled: Mapping[Path, list[Annotation]], findings: Findings, *, for_scoring: bool
 ) -> dict[Path, Annotation]:
     """Settles which labels count where several files describe one image."""
-    contested = {_family(a) for rivals in labelled.values() if len(rivals) > 1 for a in rivals}
-    families = collections.defaultdict(list)
+    contested = {_family(a.file) for rivals in labelled.values() if rivals[1:] for a in rivals}
+    families = collections.defaultdict(list)  # all that have no rival are one family, None
     for annotation in (a for rivals in labelled.values() for a in rivals):
-        family = _family(annotation) if contested else None
+        family = _family(annotation.file) if contested else None
         families[family if family in contested else None].append(annotation)
     rotated = {family for family, members in families.items() if settle_rotation(members)}
-    chosen = [_choose(contested - rotated, findings), _choose(contested & rotated, findings)]
+    usable = {family for family in contested if _holds_labels(families[family])}
+    kinds = [_choose(usable - rotated, findings), _choose(usable & rotated, findings)]
+    chosen = list(filter(None, kinds))[-1 if for_scoring else 0 :]
+    for family in sorted(contested - set(kinds)):
+        findings.warn("other labels of the same images, unused unless given as --labels", family)
     settled = {}
     for image, rivals in labelled.items():
-        kept = [a for family in chosen for a in rivals if _family(a) == family] if contested else []
-        if len(kept) > len(set(map(_family, kept))):
-            findings.problem(image, f"its labels could be {layout.either(a.file for a in kept)}")
-        elif len(kept) == 2:
-            settled[image] = merge(*kept, findings)
-        else:
-            settled[image] = (kept or rivals)[0]
+        if contested and _family(rivals[0].file) in contested:
+            rivals = (
+                [a for family in chosen for a in rivals if _family(a.file) == family]
+                if chosen
+                else rivals[:1]
+            )
+        if len(rivals) == 1:
+            settled[image] = rivals[0]
+        elif len(rivals) > len({_family(a.file) for a in rivals}):
+            findings.problem(image, f"its labels could be {layout.either(a.file for a in rivals)}")
+        elif rivals:
+            settled[image] = _merge(rivals[0], rivals[1], findings)
     return settled
 
 
@@ -52,18 +61,18 @@ def settle_rotation(annotations: Iterable[Annotation]) -> bool:
     return False
 
 
-def merge(horizontal: Annotation, rotated: Annotation, findings: Findings) -> Annotation:
+def _merge(horizontal: Annotation, rotated: Annotation, findings: Findings) -> Annotation:
     """The horizontal labels, unchanged, each with the rotated shape of the same object."""
     quads, unpaired = horizontal.objects.quads.copy(), set(range(len(rotated.names)))
     for row, partner in _pairs(horizontal, rotated):
         quads[row] = shapes.drawn_quads(rotated.objects[partner : partner + 1])[0]
         unpaired.remove(partner)
-    for row in np.flatnonzero(np.isnan(quads[:, 0, 0])):
+    for row in np.flatnonzero(np.isnan(quads[:, 0, 0])).tolist():
         where = shapes.locate(horizontal.file, horizontal.places[row])
         findings.warn("horizontal labels with no rotated partner", where)
     for row in sorted(unpaired):
         where = shapes.locate(rotated.file, rotated.places[row])
-        findings.warn("rotated labels left out for lack of a horizontal partner", where)
+        findings.warn("rotated labels with no horizontal partner, used only by `eval`", where)
     return dataclasses.replace(
         horizontal,
         format=f"{horizontal.format}+{rotated.format}",
@@ -77,7 +86,8 @@ def _pairs(first: Annotation, second: Annotation) -> list[tuple[int, int]]:
     candidates = []
     for row, (name, hbox) in enumerate(zip(first.names, first.objects.hboxes, strict=True)):
         overlaps = boxes.hbox_iou(hbox, second.objects.hboxes) * (keys == shapes.class_key(name))
-        candidates += [(-overlaps[i], row, i) for i in np.flatnonzero(overlaps >= _LEAST_OVERLAP)]
+        close = np.flatnonzero(overlaps >= _LEAST_OVERLAP).tolist()
+        candidates += [(-overlaps[i], row, i) for i in close]
     partners: dict[int, int] = {}
     taken = set()
     for _, row, partner in sorted(candidates):
@@ -92,11 +102,16 @@ def _any_turned(quads: np.ndarray) -> bool:
     return bool((edges.min(axis=-1) > _UPRIGHT_TOLERANCE).any())
 
 
-def _family(annotation: Annotation) -> Path:
+def _holds_labels(annotations: list[Annotation]) -> bool:
+    """Neither notes on the images, which hold no object, nor a detector's output."""
+    return any(len(a.objects) for a in annotations) and not any(a.scored for a in annotations)
+
+
+def _family(file: Path) -> Path:
     """Names the files that form one labelling: a folder and suffix, whatever the split."""
-    *folders, _ = annotation.file.parts
+    *folders, _ = file.parts
     usual = ("*" if layout.split_name(f) in layout.SPLITS else f for f in folders)
-    return Path(*usual, f"*{annotation.file.suffix.lower()}")
+    return Path(*usual, f"*{file.suffix.lower()}")
 
 
 def _choose(families: set[Path], findings: Findings) -> Path | None:
@@ -110,6 +125,4 @@ def _choose(families: set[Path], findings: Findings) -> Path | None:
         rivals = layout.either(sorted(families))
         findings.problems.append(f"the labels could be {rivals}; choose a folder with --labels")
         return min(families)
-    for family in sorted(families - set(usual)):
-        findings.warn("other labels of the same images, unused unless given as --labels", family)
     return usual[0]

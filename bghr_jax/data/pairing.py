@@ -1,14 +1,15 @@
 """Reads the label files that a survey found, and pairs them with their images."""
 
 import collections
+import functools
 import itertools
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from bghr_jax.data import files, merging
+from bghr_jax.data import files, merging, splits
 from bghr_jax.data.findings import Findings
-from bghr_jax.data.formats import dota, hrsc, markup, rows, voc, yolo
+from bghr_jax.data.formats import dota, hrsc, markup, rows, shapes, voc, yolo
 from bghr_jax.data.formats.shapes import Annotation
 from bghr_jax.data.layout import Layout, either, split_in
 from bghr_jax.data.survey import Survey
@@ -16,6 +17,7 @@ from bghr_jax.errors import InputError
 
 Entry = tuple[Path, Annotation | None]  # an image, and its labels if it has any
 
+_OTHER_TASKS = ("captions_", "person_keypoints_", "detections.")  # JSON beside the labels
 _VOTES, _ROWS_SNIFFED = 50, 5
 
 
@@ -26,27 +28,33 @@ def read_per_image(
     findings: Findings,
     *,
     need_images: bool,
-) -> tuple[dict[Path, Annotation], list[Path]]:
+) -> tuple[dict[Path, list[Annotation]], list[Path]]:
     """The labels of each image, from formats with a file for each; and the files left over."""
     kinds = _text_kinds(file for file in found.labels if file.suffix.lower() == ".txt")
+    class_names = functools.cache(found.class_names)
+    wanted = set()
+    if found.splits_declared:
+        declared = splits.declared_splits(found, layout, Findings(), need_images=False)
+        wanted = {image for images in declared.values() for image in images}
     labelled, unpaired = collections.defaultdict(list), []
     for file in found.labels:
-        images, kind = layout.images_labelled_by(file), kinds.get(file.parent)
+        images, folder = layout.images_labelled_by(file), file.parent
+        if wanted and images and wanted.isdisjoint(images):
+            continue
         with findings.collecting():
-            if len(images) > 1:
-                images = _named_inside(file, images)
+            annotation, kind = None, kinds.get(folder)
             if images:
-                annotation = _read(file, kind, lambda: size_of(images[0]), found.names, findings)  # noqa: B023
-            elif not need_images and _holds_labels(file, kind):
-                images = [found.root / (layout.split(file.parent) or "") / f"{file.stem}.png"]
-                annotation = _read(file, kind, lambda: _no_size(file), found.names, findings)  # noqa: B023
-            else:
-                annotation = None
+                image = images[0] if len(images) == 1 else _named_inside(file, images)
+                size = functools.partial(size_of, image)
+                annotation = _read(file, kind, size, class_names(folder), findings)
+            elif not need_images and (kind or file.suffix.lower() != ".txt"):
+                image = found.root / (layout.split(folder) or "") / f"{file.stem}.png"
+                annotation = _read(file, kind, None, [], findings)
             if annotation is None:
                 unpaired.append(file)
             else:
-                labelled[images[0]].append(annotation)
-    return merging.one_for_each_image(labelled, findings), unpaired
+                labelled[image].append(annotation)
+    return labelled, unpaired
 
 
 def read_collections(
@@ -55,40 +63,37 @@ def read_collections(
     """The classes and splits of the COCO files among the candidates; and the files left over."""
     from bghr_jax.data.formats import coco
 
+    json_files = [file for file in candidates if file.suffix.lower() == ".json"]
     classes: dict[str, None] = {}
-    splits: dict[str, dict[Path, Annotation]] = collections.defaultdict(dict)
-    others = []
-    for file in candidates:
+    found: dict[str, dict[Path, Annotation]] = {}
+    unused = dict.fromkeys(candidates)
+    for file in [f for f in json_files if not f.name.startswith(_OTHER_TASKS)] or json_files:
         with findings.collecting():
-            wanted = file.suffix.lower() == ".json" and not (
-                file.name.startswith(("captions_", "person_keypoints_")) and len(candidates) > 1
-            )
-            document = files.read_json(file) if wanted else None
-            if not coco.is_coco(document):
-                others.append(file)
+            if not coco.is_coco(document := files.read_json(file)):
                 continue
+            del unused[file]
             collection = coco.read(file, document, findings)
             classes |= dict.fromkeys(collection.classes)
-            split = split_in(file.stem) or layout.split(file.parent) or "all"
-            if splits[split] and _is_part_of(file.stem, splits[split]):
+            split = split_in(file.stem) or layout.split(file.parent) or splits.UNLISTED
+            if found.get(split) and _is_part_of(file.stem, found[split]):
                 split = file.stem
-            missing = []
+            entries, missing = found.setdefault(split, {}), []
             for name, annotation in collection.images:
                 images = layout.images_called(name, file.parent, split)
                 if len(images) > 1:
                     findings.problem(file, f"{name!r} could be {either(images)}; use --images")
-                elif not images and need_images:
-                    missing.append(name)
+                elif images or not need_images:
+                    _add(entries, images[0] if images else file.parent / name, annotation)
                 else:
-                    _add(splits[split], images[0] if images else file.parent / name, annotation)
+                    missing.append(f"found no image {name[:200]!r}")
             if missing and len(missing) == len(collection.images):
-                findings.problem(
-                    file, f"found none of its images, such as {missing[0]!r}; use --images DIR"
-                )
-            else:
-                findings.problems += [f"{file}: found no image {name!r}" for name in missing]
-    merging.settle_rotation(a for entries in splits.values() for a in entries.values())
-    return list(classes), {name: list(entries.items()) for name, entries in splits.items()}, others
+                missing = [f"{missing[0]}, nor any other; give their folder with --images"]
+            for cause in missing:
+                findings.problem(file, cause)
+    merging.settle_rotation(a for entries in found.values() for a in entries.values())
+    if list(found) == [splits.UNLISTED]:
+        found = {"all": found[splits.UNLISTED]}
+    return list(classes), {name: list(e.items()) for name, e in found.items()}, list(unused)
 
 
 def _is_part_of(stem: str, earlier: dict[Path, Annotation]) -> bool:
@@ -109,31 +114,33 @@ def _add(split: dict[Path, Annotation], image: Path, annotation: Annotation) -> 
 def _read(
     file: Path,
     kind: str | None,
-    size: Callable[[], tuple[int, int]],
+    size: Callable[[], tuple[int, int]] | None,
     names: list[str],
     findings: Findings,
 ) -> Annotation | None:
     """None for a file of another kind that shares an image's name, such as its metadata."""
-    match file.suffix.lower():
-        case ".xml":
-            root = markup.parse(file)
-            reader = {voc.ROOT: voc.read, hrsc.ROOT: hrsc.read}.get(root.tag)
-            return reader(file, root, findings) if reader else None
-        case ".json":
-            from bghr_jax.data.formats import labelme
+    suffix = file.suffix.lower()
+    if suffix != ".txt" and _is_blank(file):
+        return shapes.annotation(file, "voc" if suffix == ".xml" else "labelme", [])
+    if suffix == ".xml":
+        root = markup.parse(file)
+        reader = {voc.ROOT: voc.read, hrsc.ROOT: hrsc.read}.get(root.tag)
+        return reader(file, root, findings) if reader else None
+    if suffix == ".json":
+        from bghr_jax.data.formats import labelme
 
-            document = files.read_json(file)
-            return labelme.read(file, document, findings) if _has_shapes(document) else None
+        document = files.read_json(file)
+        return labelme.read(file, document, findings) if _has_shapes(document) else None
     text = files.read_text(file)
-    if kind == "yolo" or (kind is None and _in_folder(file, "labels")):
-        return yolo.read(file, text, size() if text.strip() else (1, 1), names, findings)
-    if kind is None and _in_folder(file, "meta"):  # DOTA's notes on each image
-        return None
-    return dota.read(file, text, findings)
+    if kind == "dota" or (kind is None and not _in_folder(file, "labels")):
+        return dota.read(file, text, findings)
+    if size is None:
+        raise InputError(f"{file}: YOLO labels are fractions of their image, which was not found")
+    return yolo.read(file, text, size(), names, findings)
 
 
-def _holds_labels(file: Path, kind: str | None) -> bool:
-    return file.suffix.lower() != ".txt" or kind is not None
+def _is_blank(file: Path) -> bool:
+    return file.is_file() and file.stat().st_size < 16 and not files.read_text(file).strip()
 
 
 def _has_shapes(document: Any) -> bool:
@@ -144,11 +151,7 @@ def _in_folder(file: Path, name: str) -> bool:
     return name in (folder.lower() for folder in file.parts[-3:-1])
 
 
-def _no_size(file: Path) -> tuple[int, int]:
-    raise InputError(f"{file}: YOLO labels are fractions of their image, which was not found")
-
-
-def _named_inside(file: Path, images: list[Path]) -> list[Path]:
+def _named_inside(file: Path, images: list[Path]) -> Path:
     """Of several images with one stem, the one that the label file names."""
     name = None
     if file.suffix.lower() == ".xml":
@@ -158,7 +161,7 @@ def _named_inside(file: Path, images: list[Path]) -> list[Path]:
     named = [image for image in images if str(name).strip().endswith(image.name)]
     if len(named) != 1:
         raise InputError(f"{file}: could label {either(images)}; give each image its own stem")
-    return named
+    return named[0]
 
 
 def _text_kinds(text_files: Iterable[Path]) -> dict[Path, str]:

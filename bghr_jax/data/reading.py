@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bghr_jax.data import checks, files, limits, pairing
+from bghr_jax.data import checks, files, limits, merging, pairing
 from bghr_jax.data.findings import Findings, abridge
 from bghr_jax.data.formats import dota, shapes
 from bghr_jax.data.formats.shapes import Annotation
@@ -28,11 +28,13 @@ def read_dataset(
     labels: Path | str | None = None,
     images: Path | str | None = None,
     need_images: bool = True,
+    for_scoring: bool = False,
 ) -> Dataset:
     """Reads a folder, a `data.yaml`, a COCO file or `tfds:NAME`. One error lists every problem.
 
     Without `need_images`, labels count whether or not their images are there, and a size that
-    they do not declare is (0, 0).
+    they do not declare is (0, 0). Where horizontal and rotated labels lie in separate files, the
+    objects are the horizontal ones, each with its rotated shape; `for_scoring`, the rotated ones.
     """
     if str(path).startswith("tfds:"):
         from bghr_jax.data.formats import tfds
@@ -42,7 +44,7 @@ def read_dataset(
     found = survey(
         Path(path), Path(labels) if labels else None, Path(images) if images else None, findings
     )
-    declared, splits = _read_labels(found, header, findings, need_images=need_images)
+    declared, splits = _read_labels(found, header, findings, need_images, for_scoring)
     annotations = [a for entries in splits.values() for _, a in entries if a is not None]
     format = _format_of(annotations)
     classes = _number_classes(annotations, declared, format)
@@ -53,6 +55,8 @@ def read_dataset(
         for sample, (image, annotation) in zip(samples[split], splits[split], strict=True):
             if annotation is not None:
                 labelled[image] = sample, annotation
+            elif split != "test":
+                findings.warn("images with no label file, taken as background", image)
         if split != "test" and not any(len(sample.objects) for sample in samples[split]):
             findings.warn("splits with no objects", split)
     findings.raise_problems()
@@ -135,17 +139,23 @@ def _parts_of(name: str, dataset: Dataset) -> list[str] | None:
 def _read_header(image: Path) -> _Header:
     from bghr_jax.data import decoding  # scoring needs no images, and so no Pillow
 
-    return decoding.read_header(image)
+    return decoding.read_header(image, verify=True)
 
 
 def _read_labels(
-    found: Survey, header: Callable[[Path], _Header], findings: Findings, *, need_images: bool
+    found: Survey,
+    header: Callable[[Path], _Header],
+    findings: Findings,
+    need_images: bool,
+    for_scoring: bool,
 ) -> tuple[list[str], dict[str, list[Entry]]]:
     """The class names that the files declare, and each split's images with their labels."""
-    layout, declared = Layout(found.roots, found.images), found.names
-    labelled, unpaired = pairing.read_per_image(
+    layout = Layout(found.roots, found.images)
+    declared = [name for names in found.class_lists.values() for name in names]
+    rivals, unpaired = pairing.read_per_image(
         found, layout, lambda image: header(image)[0], findings, need_images=need_images
     )
+    labelled = merging.one_for_each_image(rivals, findings, for_scoring=for_scoring)
     splits: dict[str, list[Entry]] = {}
     if not labelled and any(file.suffix.lower() == ".json" for file in unpaired):
         declared, splits, unpaired = pairing.read_collections(
@@ -174,7 +184,7 @@ def _nothing_found(found: Survey, unpaired: list[Path]) -> str:
     if unpaired:
         return (
             f"{unpaired[0]}: not labels of any image, such as {found.images[0]}. A label file has "
-            f"its image's stem. {EXPECTED}."
+            f"its image's stem. {EXPECTED}. From CVAT or Label Studio, export as COCO or YOLO."
         )
     return f"{found.root}: found no labels. {EXPECTED}. If they are elsewhere, use --labels."
 

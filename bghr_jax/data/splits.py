@@ -10,13 +10,13 @@ from bghr_jax.data.formats.shapes import Annotation
 from bghr_jax.data.layout import Layout, listed_images
 from bghr_jax.data.survey import Survey
 
-_UNUSED = "images outside the labelled folders, left out"
+UNLISTED = "unlisted"
 
 
-def assign_splits(
-    found: Survey, labelled: Mapping[Path, Annotation], findings: Findings, *, need_images: bool
+def declared_splits(
+    found: Survey, layout: Layout, findings: Findings, *, need_images: bool
 ) -> dict[str, list[Path]]:
-    layout = Layout(found.roots, [*found.images, *labelled])
+    """The splits that a data.yaml or lists of images name."""
     splits = {}
     for split, entries in found.lists.items():
         listed: list[Path] = []
@@ -28,21 +28,29 @@ def assign_splits(
                     listed += listed_images(entry, split, layout, findings, need_images=need_images)
         if listed:
             splits[split] = list(dict.fromkeys(listed))
-    taken = {image for images in splits.values() for image in images}
-    rest = [image for image in layout.images if image not in taken]
+    return splits
+
+
+def assign_splits(
+    found: Survey, labelled: Mapping[Path, Annotation], findings: Findings, *, need_images: bool
+) -> dict[str, list[Path]]:
+    layout = Layout(found.roots, [*found.images, *labelled])
+    splits = declared_splits(found, layout, findings, need_images=need_images)
     if not splits:
-        return _by_folder(rest, found, layout, labelled, findings)
-    for image in rest:
-        if image in labelled and not found.splits_declared:
-            splits.setdefault("unlisted", []).append(image)
-            findings.warn("labelled images in no list, put in the split `unlisted`", image)
-        else:
-            findings.warn("images in no split, left out", image)
+        splits = _by_folder(found, layout, labelled, findings)
+    else:
+        taken = {image for images in splits.values() for image in images}
+        for image in (image for image in layout.images if image not in taken):
+            if image in labelled and not found.splits_declared:
+                splits.setdefault(UNLISTED, []).append(image)
+            else:
+                findings.warn("images in no split, left out", image)
+    for image in splits.get(UNLISTED, ()):
+        findings.warn(f"images in no split, put in one called `{UNLISTED}`", image)
     return splits
 
 
 def _by_folder(
-    images: list[Path],
     found: Survey,
     layout: Layout,
     labelled: Mapping[Path, Annotation],
@@ -58,11 +66,13 @@ def _by_folder(
             return split is not None and not found.labels_chosen
         return not folders.isdisjoint([folder, *folder.parents]) or layout.holds_images(folder)
 
-    kept = set(filter(belongs, {image.parent for image in images}))
+    kept = set(filter(belongs, {image.parent for image in layout.images}))
     splits = collections.defaultdict(list)
-    for image in images:
+    for image in layout.images:
         if image in labelled or (image.parent in kept and not found.one_label_file):
-            splits[layout.split(image.parent) or "unlisted"].append(image)
+            splits[layout.split(image.parent) or UNLISTED].append(image)
         elif not found.labels_chosen:
-            findings.warn(_UNUSED, image)
-    return {"all": splits["unlisted"]} if set(splits) == {"unlisted"} else dict(splits)
+            findings.warn("images outside the labelled folders, left out", image)
+    if UNLISTED in splits and not any(map(layout.names_split, kept | folders)):
+        return {"all": [image for images in splits.values() for image in images]}
+    return dict(splits)

@@ -89,7 +89,8 @@ def read(file: Path, document: dict[str, Any], findings: Findings) -> Collection
 
 def to_text(samples: Sequence[Sample], file_names: Sequence[str], classes: Sequence[str]) -> str:
     """One file for the samples, with each rotated shape as a polygon of four corners."""
-    images, annotations = [], []
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
     for image_id, (sample, file_name) in enumerate(zip(samples, file_names, strict=True), 1):
         (width, height), objects = map(int, sample.size), sample.objects
         images.append({"id": image_id, "file_name": file_name, "width": width, "height": height})
@@ -129,7 +130,7 @@ def _records(
 
 
 def _to_shape(entry: _Object, name: str, where: str) -> Shape:
-    hbox, outline = None, None if entry.iscrowd else _polygon(entry.segmentation)
+    hbox, outline = None, _polygon(entry.segmentation)
     attributes = entry.attributes if isinstance(entry.attributes, dict) else {}
     if entry.bbox:
         if len(entry.bbox) != 4:

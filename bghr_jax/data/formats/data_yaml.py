@@ -1,12 +1,14 @@
 """YOLO's `data.yaml`, which names the classes and says which images are in each split."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
-from bghr_jax.data import files, limits
+from bghr_jax.data import files, layout, limits
+from bghr_jax.data.findings import Findings
 from bghr_jax.data.formats import shapes
 from bghr_jax.errors import InputError
 
@@ -20,11 +22,62 @@ class DataYaml(NamedTuple):
     splits: dict[str, list[str]]  # folders, lists of images, or images
 
 
+def find(data: Path) -> DataYaml | None:
+    """The description that `data` is, or that the folder `data` holds."""
+    beside = sorted(data.glob("[!.]*")) if data.is_dir() else [data]
+    candidates = [path for path in beside if path.suffix.lower() in (".yaml", ".yml")]
+    usual = [path for path in candidates if path.stem.lower() == "data"]
+    described = list(filter(None, map(read, usual or candidates)))
+    if len(described) > 1:
+        raise InputError(f"{data}: give --data as {layout.either(d.file for d in described)}")
+    if candidates == [data] and not described:
+        raise InputError(f"{data}: a data.yaml needs `train` and `names`")
+    return described[0] if described else None
+
+
+def locate(described: DataYaml, findings: Findings) -> tuple[Path, dict[str, list[Path]]]:
+    """The root and each split's paths here, though the file may come from another computer."""
+    folder, named = described.file.parent, _path(described.root)
+    entries = [_path(entries[0]) for entries in described.splits.values()]
+    roots = (folder / named, folder, folder / named.name, named)
+    root = next((r for r in roots if any(os.path.exists(r / e) for e in entries)), folder)  # noqa: PTH110
+    splits: dict[str, list[Path]] = {}
+    for split, texts in described.splits.items():
+        for text in texts:
+            if path := _find_entry(root, text):
+                splits.setdefault(split, []).append(path)
+            elif split == "test" or (split == "val" and text.startswith("../")):
+                # Exporters name these whether or not they made them.
+                findings.warn("splits that data.yaml names but that are missing", text)
+            else:
+                findings.problem(described.file, f"`{split}` is {text!r}, which is not in {root}")
+    return files.absolute(root), splits
+
+
+def folders_reached(root: Path, splits: Mapping[str, list[Path]]) -> list[Path]:
+    """Where to look for the splits' images and labels: the root, and any folders outside it."""
+    reached = set()
+    for entry in (entry for entries in splits.values() for entry in entries):
+        reached.add(entry if entry.is_dir() else entry.parent)
+        if entry.suffix.lower() == ".txt" and entry.is_file():
+            parents = {_path(name).parent for _, name in layout.read_list(entry)}
+            reached |= {files.absolute(entry.parent / parent) for parent in parents}
+    folders = set()
+    for folder in filter(os.path.isdir, reached):
+        above = (path.parent for path in (folder, *folder.parents) if path.name == "images")
+        folders.add(root if folder.is_relative_to(root) else next(above, folder))
+    return sorted(folders)
+
+
 def read(file: Path) -> DataYaml | None:
     """None if the file describes no data set. Keys such as `download` are never acted on."""
     document = _load(file)
-    if not isinstance(document, dict) or not document.keys() & {"names", "nc", "splits"}:
+    if not isinstance(document, dict):
         return None
+    if not document.keys() & {"names", "nc"} and not isinstance(document.get("train"), str | list):
+        return None
+    if "kpt_shape" in document:
+        raise InputError(f"{file}: these labels are keypoints, which would be misread as corners")
     splits = document.get("splits")
     if not isinstance(splits, dict):
         splits = {_SPLIT_KEYS[key]: value for key, value in document.items() if key in _SPLIT_KEYS}
@@ -48,6 +101,24 @@ def to_text(classes: Sequence[str], splits: Mapping[str, str | list[str]]) -> st
         document["splits"] = dict(splits)
     document["names"] = dict(enumerate(classes))
     return yaml.safe_dump(document, allow_unicode=True, sort_keys=False)
+
+
+def _path(text: str) -> Path:
+    return Path(text.replace("\\", "/"))
+
+
+def _find_entry(root: Path, text: str) -> Path | None:
+    """The path as written, or else a tail of it that names the same split."""
+    parts = _path(text).parts
+    tails = [Path(*parts[start:]) for start in range(len(parts) or 1)]
+    if parts[:1] == ("..",):  # Roboflow's `../train/images` means its own folder, not a neighbour
+        tails.insert(0, Path(*parts[1:]))
+    split = next(filter(None, map(layout.split_in, reversed(parts))), None)
+    for tail in tails:
+        same_split = split is None or split in map(layout.split_in, tail.parts)
+        if same_split and os.path.exists(root / tail):  # noqa: PTH110 (`Path` raises on long names)
+            return files.absolute(root / tail)
+    return None
 
 
 def _load(file: Path) -> Any:

@@ -1,5 +1,6 @@
 """DOTA text: a file for each image, with rows `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`."""
 
+import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,10 +14,14 @@ from bghr_jax.data.records import Objects
 from bghr_jax.errors import InputError
 
 _HEADER = re.compile(r"[a-z][a-z _]*:", re.IGNORECASE)  # imagesource:, gsd:, acquisition dates:
+_FLAGGED_ROW = re.compile(r"[^\W\d][ \t,;]+[012][ \t\r]*$", re.MULTILINE)
+_FLAGS = {"false": "0", "true": "1"}  # as a spreadsheet may write them
 
 
 def read(file: Path, text: str, findings: Findings) -> Annotation:
-    return shapes.annotation(file, "dota", rows.parse_rows(file, text, _parse_row, findings))
+    """In a file with no difficulty column, all the words after the corners are the class."""
+    parse = functools.partial(_parse_row, flagged=bool(_FLAGGED_ROW.search(text)))
+    return shapes.annotation(file, "dota", rows.parse_rows(file, text, parse, findings))
 
 
 def to_text(objects: Objects, classes: Sequence[str]) -> str:
@@ -52,7 +57,7 @@ def check_classes(classes: Sequence[str]) -> None:
         )
 
 
-def _parse_row(fields: list[str], line: int) -> Shape | None:
+def _parse_row(fields: list[str], line: int, *, flagged: bool) -> Shape | None:
     if fields[0][0].isalpha() and _HEADER.match(" ".join(fields)):
         return None
     if len(fields) < 9:
@@ -60,11 +65,16 @@ def _parse_row(fields: list[str], line: int) -> Shape | None:
             f"expected 8 coordinates, a class and a difficulty, but found {len(fields)} fields: "
             + shapes.quote(" ".join(fields))
         )
-    outline, words, difficult = shapes.numbers(fields[:8]), fields[8:], False
-    if len(words) > 1 and rows.is_number(words[-1]):
-        difficult = float(words.pop()) >= 1  # a fraction is a detection's score
-    elif len(words) > 1 and words[-1].lower() in ("true", "false"):
-        difficult = words.pop().lower() == "true"
-    if len(words) > 1 and rows.is_number(words[0]):
-        raise ValueError(f"expected a class after 8 coordinates, but found the number {words[0]}")
-    return Shape(shapes.class_name(" ".join(words)), line, None, outline, difficult)
+    outline, words, last = shapes.numbers(fields[:8]), fields[8:], 0.0
+    if len(words) > 1:
+        flag = _FLAGS.get(words[-1].lower(), words[-1])
+        if flagged or rows.is_number(flag):
+            if not (rows.is_number(flag) and 0 <= (last := float(flag)) <= 2):
+                raise ValueError(f"the difficulty must be 0, 1 or 2, not {shapes.quote(flag)}")
+            words.pop()
+    if len(words) > 1 and (rows.is_number(words[0]) or sum(map(rows.is_number, words)) > 2):
+        raise ValueError(
+            f"expected a class after 8 coordinates, not {shapes.quote(' '.join(words))}"
+        )
+    name = shapes.class_name(" ".join(words))
+    return Shape(name, line, None, outline, difficult=last >= 1, scored=0 < last < 1)

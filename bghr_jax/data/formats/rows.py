@@ -9,6 +9,8 @@ from bghr_jax.data.findings import Findings
 
 _Row = TypeVar("_Row")
 _BAD_ROWS_SHOWN = 100
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d+(E-\d+)?", re.IGNORECASE)
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _TOKEN = re.compile(r'"([^"]*)"|([^\s,;]+)')
 
 
@@ -48,7 +50,14 @@ def is_number(field: str) -> bool:
 
 
 def _split(line: str) -> list[str]:
-    if re.search(r"\d,\d", line) and re.search(r"\d[\s;]+-?\d+,\d+[\s;]+-?\d", line):
-        # Decimal commas, or x,y pairs? Left whole, such a field is refused by name.
-        return line.replace(";", " ").split()
+    fields = line.replace(";", " ").split()
+    if len(fields) >= 5 and _has_decimal_commas(fields):
+        # 1,024 could be either; left as it is, it is refused by name.
+        return [f if _THOUSANDS.fullmatch(f) else f.replace(",", ".") for f in fields]
     return [quoted or bare for quoted, bare in _TOKEN.findall(line) if quoted or bare]
+
+
+def _has_decimal_commas(fields: list[str]) -> bool:
+    """Unlike `x,y` pairs, which start a row and make it short."""
+    commas = [bool(_DECIMAL_COMMA.fullmatch(field)) for field in fields]
+    return any(commas) and (len(fields) > 8 or not commas[0])

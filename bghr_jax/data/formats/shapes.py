@@ -29,6 +29,7 @@ class Shape(NamedTuple):
     outline: Sequence[float] | None = None  # x, y of four corners, or of a polygon's points
     difficult: bool = False
     ignore: bool = False
+    scored: bool = False  # a detection, whose score is not kept
 
 
 @dataclasses.dataclass
@@ -41,6 +42,7 @@ class Annotation:
     places: list[int | str]
     objects: Objects
     size: tuple[int, int] | None = None  # the image's, as the file declares it
+    scored: bool = False
 
 
 def annotation(
@@ -48,8 +50,8 @@ def annotation(
 ) -> Annotation:
     if len(shapes) > limits.OBJECTS_PER_IMAGE:
         raise InputError(f"{file}: over the limit of {limits.OBJECTS_PER_IMAGE:,} objects an image")
-    names, places, hboxes, outlines, difficult, ignore = (
-        zip(*shapes, strict=True) if shapes else [()] * 6
+    names, places, hboxes, outlines, difficult, ignore, scored = (
+        zip(*shapes, strict=True) if shapes else [()] * 7
     )
     corners = [o if o is not None and len(o) == 8 else _NO_QUAD for o in outlines]
     quads = np.array(corners, float).reshape(-1, 4, 2)
@@ -66,7 +68,7 @@ def annotation(
         ignore=np.array(ignored, bool),
     )
     declared = size if size and min(size) > 0 else None  # some tools write 0 for "unknown"
-    return Annotation(file, format, list(names), list(places), objects, declared)
+    return Annotation(file, format, list(names), list(places), objects, declared, any(scored))
 
 
 def locate(file: Path, where: int | str) -> str:
@@ -145,7 +147,7 @@ def _smallest_rectangles(outlines: list[Sequence[float]]) -> Float[np.ndarray, "
     hulls = []  # fitting costs the square of the number of points, so keep only those that matter
     for outline in outlines:
         points = np.reshape(outline, (-1, 2)).astype(float)
-        hull = cv2.convexHull(points.astype(np.float32), returnPoints=False).ravel()
+        hull = cv2.convexHull(points.astype(np.float32), returnPoints=False).ravel().astype(int)
         hulls.append(points[hull[:: len(hull) // _HULL_POINTS + 1]])
     length = max(map(len, hulls))
     padded = np.stack([np.resize(hull, (length, 2)) for hull in hulls])

@@ -118,9 +118,7 @@ def _records(split: Any, file_format: Any) -> Iterator[bytes]:
     elif file_format in (None, tfds.core.FileFormat.TFRECORD):
         for path in split.filepaths:
             with Path(path).open("rb") as file:
-                while header := file.read(
-                    12
-                ):  # the length and a checksum; another follows the data
+                while header := file.read(12):  # a length and a checksum
                     yield file.read(struct.unpack("<QI", header)[0] + 4)[:-4]
     else:
         raise ValueError(f"prepared as {file_format.value}; prepare it as array_record or tfrecord")

@@ -25,8 +25,8 @@ def read(
 
     def parse(fields: list[str], line: int) -> Shape:
         index, *values = shapes.numbers(fields)
-        if len(values) == 9 and 0 <= values[8] <= 1:
-            values.pop()  # a detection's score
+        if scored := len(values) == 9 and 0 <= values[8] <= 1:
+            values.pop()
         if len(values) < 4 or len(values) % 2:
             raise ValueError(
                 "expected a class number, then `cx cy w h` or the x and y of each corner, "
@@ -37,7 +37,8 @@ def read(
         name = _name(index, names)
         if len(values) > 4:
             scales = size * (len(values) // 2)
-            return Shape(name, line, None, [v * s for v, s in zip(values, scales, strict=True)])
+            outline = [value * scale for value, scale in zip(values, scales, strict=True)]
+            return Shape(name, line, None, outline, scored=scored)
         x, y, w, h = values
         if w < 0 or h < 0:
             raise ValueError(f"the box has a negative side: {w:g} x {h:g}")
