@@ -51,7 +51,7 @@ def locate(described: DataYaml, findings: Findings) -> tuple[Path, dict[str, lis
                 findings.warn("splits that data.yaml names but that are missing", text)
             else:
                 findings.problem(described.file, f"`{split}` is {text!r}, which is not in {root}")
-    return files.absolute(root), splits
+    return files.absolute(root.parent if root.name == "images" else root), splits
 
 
 def folders_reached(root: Path, splits: Mapping[str, list[Path]]) -> list[Path]:

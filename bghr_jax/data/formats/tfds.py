@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 from PIL import Image
 from tensorflow_datasets.core import read_only_builder
-from tensorflow_datasets.proto.tf_example_pb2 import Example
+from tensorflow_datasets.proto import tf_example_pb2
 
 from bghr_jax.data import files, layout
 from bghr_jax.data.formats import data_yaml
@@ -57,7 +57,7 @@ def _write(info: Any, folder: Path) -> None:
         images: list[dict[str, Any]] = []
         annotations = []
         for index, record in enumerate(_records(split, info.file_format)):
-            features = Example.FromString(record).features.feature
+            features = tf_example_pb2.Example.FromString(record).features.feature
             encoded = features[image_key].bytes_list.value[0]
             with Image.open(io.BytesIO(encoded)) as image:
                 size, file_name = image.size, f"{name}_{index:06d}.{str(image.format).lower()}"
