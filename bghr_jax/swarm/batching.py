@@ -15,7 +15,7 @@ def stream(function: Callable, arguments: Iterator[tuple]) -> Iterator[Any]:
     """Like `itertools.starmap`, for arguments and results that are trees of NumPy arrays."""
     while batch := list(itertools.islice(arguments, BATCH)):
         padded = stack(batch + batch[:1] * (BATCH - len(batch)))
-        leaves, tree = jax.tree.flatten(jax.device_get(_apply(function, padded)))
+        leaves, tree = jax.tree.flatten(jax.device_get(_compiled(function)(*padded)))
         yield from map(tree.unflatten, itertools.islice(zip(*leaves, strict=True), len(batch)))
 
 
@@ -28,8 +28,12 @@ def stack(items: Sequence[Any]) -> Any:
     return jax.tree.map(join, *items)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _apply(function: Callable, batch: tuple) -> Any:
-    if jax.default_backend() == "cpu":  # one label at a time stays in the cache
-        return jax.lax.map(lambda arguments: function(*arguments), batch)
-    return jax.vmap(function)(*batch)
+@functools.cache
+def _compiled(function: Callable) -> Callable:
+    if jax.default_backend() != "cpu":
+        return jax.jit(jax.vmap(function))
+    # One label at a time stays in the cache. Less optimising halves the compiling, at no cost.
+    return jax.jit(
+        lambda *batch: jax.lax.map(lambda arguments: function(*arguments), batch),
+        compiler_options={"xla_backend_optimization_level": 1},
+    )

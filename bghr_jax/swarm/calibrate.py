@@ -20,6 +20,7 @@ _SHIFTS = np.linspace(-0.12, 0.12, len(TURNS) - len(_STRETCHES))  # across it, i
 _NOISES = np.linspace(0.003, 0.03, 10)
 _UNCLEAR, _CLEAR = 4.5, 7.0  # see `Survey.clarity`
 _ROUND_ASPECT = 1.7
+_SLOPE_PRECISION = 0.12**-2  # of the prior belief about `_overhang`'s slope
 _FEW = 10  # labels; what a class shows counts for half at this number
 
 
@@ -38,13 +39,14 @@ class Survey(NamedTuple):
 
 
 def survey(patches: Patch, measure: Measure) -> Survey:
+    patches = _whole(patches)
     boxes = box_at(TURNS, patches.label[:, None], 1.0)
     scores = measure(patches, boxes) @ _GENERIC.weights
     rows, best = np.arange(len(boxes)), scores.argmax(axis=1)
     clarity = np.percentile(scores[rows, best] - scores[rows, -1 - best], 80)
     log_aspects = (_softmax(scores) * np.log(boxes[..., 2] / boxes[..., 3])).sum(axis=1)
 
-    boxes = boxes[rows, (scores + _prior(patches, boxes, _GENERIC)).argmax(axis=1)]
+    boxes = boxes[rows, best]
     normals = np.column_stack([-np.sin(boxes[:, 4]), np.cos(boxes[:, 4])])
     reach = np.linalg.norm(normals * patches.label, axis=1) / np.sqrt(2)
     probes = np.repeat(boxes[:, None], len(TURNS), axis=1)
@@ -91,16 +93,15 @@ def _noise_likelihood(
 
 
 def first_model(own: Survey, everyone: Sequence[Survey]) -> ClassModel:
-    """What the surveys settle. One hand labels a whole set, so a small class leans on the rest."""
-    clear = [other for other in everyone if other.clarity > _UNCLEAR and other is not own]
-    evidence, precision = sum((other.overhang for other in clear), np.array([0, 0.15**-2]))
-    expected_precision = 1 / (1 / precision + 0.05**2)
-    slope = (own.overhang[0] + evidence / precision * expected_precision) / (
-        own.overhang[1] + expected_precision
-    )
-    noise = _NOISES[sum((other.noise_likelihood for other in clear), own.noise_likelihood).argmax()]
+    """What the surveys settle. A set is labelled in one style, so the clear classes speak for all."""
+    voters = [other for other in everyone if other.clarity > _UNCLEAR or other is own]
+    evidence, precision = np.sum([voter.overhang for voter in voters], axis=0)
+    overall = evidence / (precision + _SLOPE_PRECISION)
+    alone = (own.overhang[0] + overall * _SLOPE_PRECISION) / (own.overhang[1] + _SLOPE_PRECISION)
+    noise = _NOISES[np.sum([voter.noise_likelihood for voter in voters], axis=0).argmax()]
     return ClassModel(
-        roundness=np.interp(slope, [0.06, 0.22], [1, 1.35]),
+        # Both must hold: the set's labels hug their objects, and this class's have round corners.
+        roundness=np.interp(min(overall, alone), [0.05, 0.16], [1, 1.32]),
         noise=np.clip(1.3 * noise, 0.008, 0.03),
         caution=np.interp(own.clarity, [_UNCLEAR, _CLEAR], [5, 0]),
     )
@@ -108,6 +109,7 @@ def first_model(own: Survey, everyone: Sequence[Survey]) -> ClassModel:
 
 def self_train(patches: Patch, measure: Measure, model: ClassModel) -> ClassModel:
     """Fits the aspect prior and the cue weights to the boxes that they themselves pick."""
+    patches = _whole(patches)
     boxes = box_at(TURNS, patches.label[:, None], np.float32(model.roundness))
     cues = measure(patches, boxes)
     for _ in range(2):
@@ -147,6 +149,12 @@ def _fit_weights(cues, offsets, targets):
         hessian = spread.T @ spread + ridge * np.eye(len(weights), dtype=np.float32)
         weights = weights + 0.8 * np.linalg.solve(hessian, gradient)
     return weights
+
+
+def _whole(patches: Patch) -> Patch:
+    """Leaves out the objects that the image's border may have cut, unless that is all of them."""
+    cut = patches.cut.any(axis=1)
+    return Patch(*(column[cut == cut.all()] for column in patches))
 
 
 def _prior(

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int32
 
+from bghr_jax.geometry.boxes import columns
 from bghr_jax.swarm.patches import SIDE, Patch
 
 # Where a box is sampled, in half sides from its centre; each on both sides of the centre.
@@ -99,9 +100,7 @@ def feature_maps(patch: Patch) -> Int32[Array, " pixels"]:
 
 def measure(maps: Int32[Array, " pixels"], boxes: Float[Array, "n 5"]) -> Float[Array, "n cues"]:
     """The cues of each box, in the order of `GENERIC_WEIGHTS`."""
-    level, slant, strength, tone = _sample(maps, boxes)
-    cos, sin = jnp.cos(2 * boxes[:, 4:]), jnp.sin(2 * boxes[:, 4:])
-    parallel, skew = -(level * cos + slant * sin), slant * cos - level * sin
+    parallel, skew, strength, tone = _sample(maps, boxes)
     profile = tone @ _LINES
     rows = tone.reshape(len(boxes), 2 * len(_ALONG), -1)
 
@@ -128,17 +127,20 @@ def measure_patch(patch: Patch, boxes: Float[Array, "n 5"]) -> Float[Array, "n c
 
 
 def _sample(maps: Int32[Array, " pixels"], boxes: Float[Array, "n 5"]) -> list[Array]:
-    """The four maps at the pixel nearest to each point of each box."""
-    cx, cy, w, h, angle = boxes.T[..., None]
-    cos, sin = jnp.cos(angle) / 2, jnp.sin(angle) / 2
+    """At the pixel nearest each point: edges along and oblique to the box, strength and tone."""
 
-    def gather(x0: Array, xu: Array, xv: Array, y0: Array, yu: Array, yv: Array) -> Array:
-        x = jnp.clip(x0 + xu * _U + xv * _V, 0, SIDE - 1).astype(jnp.int32)
-        y = jnp.clip(y0 + yu * _U + yv * _V, 0, SIDE - 1).astype(jnp.int32)
-        return maps.at[y * SIDE + x].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    def gather(cx: Array, cy: Array, w: Array, h: Array, cos: Array, sin: Array) -> tuple:
+        x = jnp.clip(cx + w * cos * _U - h * sin * _V, 0, SIDE - 1).astype(jnp.int32)
+        y = jnp.clip(cy + w * sin * _U + h * cos * _V, 0, SIDE - 1).astype(jnp.int32)
+        words = maps.at[y * SIDE + x].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return words, cos**2 - sin**2, 2 * cos * sin
 
-    # A branch is never fused: without one, XLA repeats the gather and the sines for every cue.
-    frame = (cx + SIDE / 2, w * cos, -h * sin, cy + SIDE / 2, w * sin, h * cos)
-    nothing = jnp.zeros((len(boxes), len(_U)), jnp.int32)
-    words = jax.lax.cond(w[0, 0] > 0, gather, lambda *_: nothing, *frame)
-    return [((words << 24 - 8 * byte) >> 24).astype(jnp.float32) for byte in range(4)]
+    def never(*frame: Array) -> tuple:
+        return jnp.zeros((len(boxes), len(_U)), jnp.int32), *frame[:2]
+
+    # Nothing is fused across a branch. Without one, XLA repeats the gather for every cue.
+    cx, cy, w, h, angle = (column[:, None] for column in columns(boxes))
+    frame = (cx + SIDE / 2, cy + SIDE / 2, w / 2, h / 2, jnp.cos(angle), jnp.sin(angle))
+    words, cos, sin = jax.lax.cond(~(w[0, 0] < 0), gather, never, *frame)
+    level, slant, *others = (((words << 24 - 8 * i) >> 24).astype(jnp.float32) for i in range(4))
+    return [-(level * cos + slant * sin), slant * cos - level * sin, *others]

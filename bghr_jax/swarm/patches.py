@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Bool, Float, UInt8
 
 from bghr_jax.geometry.boxes import Array
 
@@ -20,14 +20,23 @@ class Patch(NamedTuple):
     """A square centred on a label. Lengths are in its own pixels, and positions from its centre."""
 
     pixels: UInt8[Array, "*n side side 3"]
+    scale: Float[Array, "*n"]  # image pixels to one of these
     label: Float[Array, "*n 2"]  # width and height
     image: Float[Array, "*n 4"]  # the whole image, as an hbox
+    cut: Float[Array, "*n 4"]  # 1 for each side of the label that lies on the image's border
     hint: Float[Array, "*n 3"]  # a detector's log aspect ratio, angle and weight
 
 
-def patch_scale(hboxes: Float[np.ndarray, "*n 4"]) -> Float[np.ndarray, "*n"]:
+def _scale(hboxes: Float[np.ndarray, "*n 4"]) -> Float[np.ndarray, "*n"]:
     """Image pixels to a patch pixel."""
     return (hboxes[..., 2:] - hboxes[..., :2]).max(axis=-1) * CONTEXT / SIDE
+
+
+def cut_sides(
+    hboxes: Float[np.ndarray, "*n 4"], image_size: tuple[int, int]
+) -> Bool[np.ndarray, "*n 4"]:
+    """The sides that may have been clipped to the image; one that runs on past it was not."""
+    return abs(hboxes - (0, 0, *image_size)) < 1.5
 
 
 def cut_patch(
@@ -37,7 +46,7 @@ def cut_patch(
     hint: Float[np.ndarray, " 6"] | None = None,
 ) -> Patch:
     """The patch of a label that overlaps its image; `read(window, size)` supplies the pixels."""
-    scale, centre = patch_scale(hbox), (hbox[:2] + hbox[2:]) / 2
+    scale, centre = _scale(hbox), (hbox[:2] + hbox[2:]) / 2
     corner, shrink = centre - scale * SIDE / 2, max(int(scale), 1)  # whole factors are quick
     low = np.maximum(np.floor(corner) - 2, 0)
     high = np.minimum(low + shrink * np.ceil((scale * SIDE + 5) / shrink), image_size)
@@ -50,7 +59,8 @@ def cut_patch(
     flags = (cv2.INTER_CUBIC if scale < 1 else cv2.INTER_LINEAR) | cv2.WARP_INVERSE_MAP
     pixels = cv2.warpAffine(pixels, matrix, (SIDE, SIDE), None, flags, cv2.BORDER_REPLICATE)
     image = np.concatenate([-centre, image_size - centre])
-    return Patch(pixels, (hbox[2:] - hbox[:2]) / scale, image / scale, _shape_of(hint))
+    label = (hbox[2:] - hbox[:2]) / scale
+    return Patch(pixels, scale, label, image / scale, cut_sides(hbox, image_size), _shape_of(hint))
 
 
 def _shape_of(hint: Float[np.ndarray, " 6"] | None) -> Float[np.ndarray, " 3"]:
@@ -63,5 +73,5 @@ def to_image(
     boxes: Float[np.ndarray, "n 5"], hboxes: Float[np.ndarray, "n 4"]
 ) -> Float[np.ndarray, "n 5"]:
     """Boxes found in the labels' patches, in the image's pixels."""
-    scale, centre = patch_scale(hboxes)[:, None], (hboxes[:, :2] + hboxes[:, 2:]) / 2
+    scale, centre = _scale(hboxes)[:, None], (hboxes[:, :2] + hboxes[:, 2:]) / 2
     return np.hstack([centre + boxes[:, :2] * scale, boxes[:, 2:4] * scale, boxes[:, 4:]])

@@ -19,11 +19,14 @@ PARTICLES, ITERATIONS = 32, 9
 UPRIGHT_BONUS = 1.5  # many objects are labelled exactly upright
 HINT_STRENGTH = 3.0  # of a detector's box at weight 1, against the image
 _HINT_TOLERANCE = 0.1  # the divergence from a hint at which its pull starts to fade
+_HIDDEN = 0.12  # how far a box may run on past the image's border: one deviation, in label sizes
+_OUTWARDS = np.float32([-1, -1, 1, 1])
 _DRAWS = 12  # from the grid, and as many again from the swarm
 
 # A particle is a turn, and the errors in the label's four sides in standard deviations.
 BOUNDS = pso.Bounds(np.float32([-1, -3, -3, -3, -3]), np.float32([1, 3, 3, 3, 3]))
 GRID = np.pad(TURNS[:, None], ((0, 0), (0, 4)))
+_SCATTER = np.random.default_rng(0).normal(size=(PARTICLES, 5)).clip(-2, 2) * [0, 1, 1, 1, 1]
 
 
 class ClassModel(NamedTuple):
@@ -64,6 +67,8 @@ class Problem(NamedTuple):
 
     def boxes(self, particles: Float[Array, "n 5"]) -> Float[Array, "n 5"]:
         error = particles[:, 1:] * self.model.noise * jnp.tile(self.patch.label, 2)
+        hidden = abs(particles[:, 1:]) * (_HIDDEN * self.patch.label.max() * _OUTWARDS)
+        error = jnp.where(self.patch.cut, hidden, error)
         low, high = error[:, :2], error[:, 2:]
         boxes = box_at(particles[:, 0], self.patch.label + high - low, self.model.roundness)
         return jnp.hstack([(low + high) / 2, boxes[:, 2:]])
@@ -87,15 +92,35 @@ def refine_patch(patch: Patch, model: ClassModel) -> Fit:
     ).swarm
     # The swarm gathers on one peak, so the grid's draws speak for the others.
     draws = [draw(grid, scores, _DRAWS), draw(swarm.best_positions, swarm.best_fitness, _DRAWS)]
-    return least_risk(problem, jnp.vstack(draws), scores.max() - scores[len(TURNS) // 2])
+    return least_risk(problem, jnp.vstack(draws), scores, swarm.best_fitness.max())
 
 
-def least_risk(problem: Problem, draws: Float[Array, "n 5"], lead: Float[Array, ""]) -> Fit:
-    """Of the draws and the label, the box with the highest mean IoU with the draws."""
+def least_risk(
+    problem: Problem,
+    draws: Float[Array, "n 5"],
+    grid: Float[Array, " turns"],
+    top: Float[Array, ""],
+) -> Fit:
+    """Of the draws and the label, the box with the highest mean IoU with the draws.
+
+    `grid` holds the scores along `TURNS`, and `top` is the best fitness found.
+    """
+    patch, model, _ = problem
     choices = problem.boxes(jnp.vstack([jnp.zeros(5), draws]))
+    choices = choices.at[0, 2:].set(jnp.append(patch.label, 0))  # the label, free of rounding
     expected = geometry.rotated_iou(choices[:, None], choices[1:]).mean(axis=1)
-    best = jnp.where(lead >= problem.model.caution, expected.argmax(), 0)
-    return Fit(choices[best], expected[best])
+    lead = grid.max() - grid[len(grid) // 2]
+    best = jnp.where(lead >= model.caution, expected.argmax(), 0)
+    box = choices[best]
+    # The draws know nothing of a poor fit, coarse pixels, or the slack in a label.
+    doubt = (
+        0.006 * (10 - jnp.clip(top, 0, 14))
+        + 0.5 / (box[2:4].min() * patch.scale + 1)
+        + 2 * (model.noise - 0.008)
+        + 0.16 * (model.roundness - 1)
+        + 0.05 * patch.cut.max()
+    )
+    return Fit(box, jnp.clip(expected[best] - doubt, 0.01, 1))
 
 
 def draw(
@@ -104,6 +129,3 @@ def draw(
     """Items at even steps through the softmax of their scores."""
     steps = (np.arange(count)[:, None] + 0.5) / count
     return items[(jnp.cumsum(jax.nn.softmax(scores)) < steps).sum(axis=1)]
-
-
-_SCATTER = np.random.default_rng(0).normal(size=(PARTICLES, 5)).clip(-2, 2) * [0, 1, 1, 1, 1]
