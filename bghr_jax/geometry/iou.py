@@ -6,7 +6,14 @@ from jaxtyping import Array, Float
 
 from bghr_jax.geometry.boxes import columns, divide_or_zero, polygon_area
 from bghr_jax.geometry.compiled import jit_on_floats
-from bghr_jax.geometry.overlap import Frame, Point, corners_in, edges_of, iou_from, signed_shared_area
+from bghr_jax.geometry.overlap import (
+    Frame,
+    Point,
+    corners_in,
+    edges_of,
+    iou_from,
+    signed_shared_area,
+)
 
 _shared_area = jax.custom_jvp(signed_shared_area)
 

@@ -14,12 +14,20 @@ from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from bghr_jax.errors import InputError
-from bghr_jax.geometry.overlap import Frame, corners_in, iou_from, shared_area_bound, signed_shared_area
+from bghr_jax.geometry.overlap import (
+    Frame,
+    corners_in,
+    iou_from,
+    shared_area_bound,
+    signed_shared_area,
+)
 from bghr_jax.geometry.pairs import pair_batches
 
+Ranks = Int[np.ndarray, " k"]  # boxes by their place in the order of falling score
 Edges = Int[np.ndarray, "2 edges"]  # the ranks of a better box and of a worse one that it overlaps
 
-_CHEAP_PAIRS = 1 << 17  # below this many possible pairs, guessing is not worth another round
+_CHEAP_PAIRS = 1024  # pairs that take about as long to measure as a round takes to set up
+_PILE = 64  # boxes in one place
 
 
 def rotated_nms(
@@ -65,29 +73,32 @@ def _greedy(
 ) -> Bool[np.ndarray, " n"]:
     """The keep mask of boxes that are sorted best first."""
     hulls, places = _hulls(Frame(*frames)), _places(Frame(*frames), labels)
-    standing, leads = np.ones(len(labels), bool), np.zeros(len(labels), bool)
-    edges = np.zeros((2, 0), int)
     # A box has at most 2 / ratio of its area in a hull that is `ratio` times shorter than its own.
     size_ratio = 2 / threshold if threshold else math.inf
+    standing = np.ones(len(labels), bool)
+    leads, gone, edges = ~standing, ~standing, np.zeros((2, 0), int)
     for turn in itertools.count():
-        waiting, rivals = np.flatnonzero(standing & ~leads), np.flatnonzero(standing | leads)
+        waiting = np.flatnonzero(standing & ~leads)
         if not len(waiting):
             break
-        new = np.zeros_like(leads)
-        cheap = len(waiting) * len(rivals) <= _CHEAP_PAIRS or len(waiting) < leads.sum() / 2
-        new[waiting if cheap else _best_per_place(waiting, places)] = True
-        if turn > 3:  # a pile or a chain; this bounds the number of rounds by log n
-            new[_undecided(standing, leads, edges, waiting[0])[: 3 ** (turn - 1)]] = True
-            rivals = np.flatnonzero(standing | leads | new)
+        # Nothing before the first waiting box can change, so what those boxes suppress is gone.
+        gone[edges[1].compress(standing[edges[0]] & (edges[0] < waiting[0]))] = True
+        edges = edges.compress(~(gone[edges[0]] | gone[edges[1]]), axis=1)
+        rivals = np.flatnonzero(~gone)
 
-        found, chosen = [edges], np.flatnonzero(new)
-        a, b = hulls.take(chosen, axis=1), hulls.take(rivals, axis=1)
-        for i, j in pair_batches(a, b, labels[chosen], labels[rivals], size_ratio):
-            i, j = chosen[i], rivals[j]
-            wanted = np.flatnonzero((i < j) | leads[j])
-            found.append(_overlaps(frames, i[wanted], j[wanted], threshold))
-        edges, leads = np.concatenate(found, axis=1), leads | new
-        standing = _standing(edges, leads)
+        new = _guess(waiting, places, max(_CHEAP_PAIRS, int(leads.sum())))
+        if len(waiting) > _PILE * len(new):  # a wrong leader is dear here, so thin them out first
+            new = new[_greedy(frames[:, new], labels[new], threshold)]
+        if turn > 3:  # a deep pile or a long chain; this bounds the number of rounds by log n
+            new = np.union1d(new, rivals[~leads[rivals]][: 2 ** (turn - 1)])
+
+        found = [edges]
+        a, b = hulls.take(new, axis=1), hulls.take(rivals, axis=1)
+        for i, j in pair_batches(a, b, labels[new], labels[rivals], size_ratio):
+            pairs = np.array([new[i], rivals[j]])
+            found.append(_overlaps(frames, pairs.compress(pairs[0] < pairs[1], axis=1), threshold))
+        edges, leads[new] = np.concatenate(found, axis=1), True
+        standing = _standing(edges, leads) & ~gone
     return standing
 
 
@@ -106,28 +117,19 @@ def _places(box: Frame, labels: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
     return x * 73_856_093 + y * 19_349_663 + octave.astype(int) * 83_492_791 + labels * 49_979_687
 
 
-def _best_per_place(ranks: Int[np.ndarray, " k"], places: Int[np.ndarray, " n"]) -> np.ndarray:
-    slots = places[ranks] & ((2 << len(ranks).bit_length()) - 1)
-    best = np.full(slots.max() + 1, len(places))
-    np.minimum.at(best, slots, ranks)
-    return ranks[best[slots] == ranks]
+def _guess(waiting: Ranks, places: Int[np.ndarray, " n"], cheap_pairs: int) -> Ranks:
+    """The best box in each place, or all of them if that is cheaper than another round."""
+    slots = places[waiting] & ((2 << len(waiting).bit_length()) - 1)
+    crowds = np.bincount(slots)
+    if crowds @ crowds <= cheap_pairs:
+        return waiting
+    best = np.full(len(crowds), len(places))
+    np.minimum.at(best, slots, waiting)
+    return waiting[best[slots] == waiting]
 
 
-def _undecided(
-    standing: Bool[np.ndarray, " n"], leads: Bool[np.ndarray, " n"], edges: Edges, settled: int
-) -> Int[np.ndarray, " k"]:
-    """The boxes that may yet have to lead, given that the first `settled` boxes cannot change."""
-    better, worse = edges
-    decided = leads.copy()
-    decided[worse[standing[better] & (better < settled)]] = True
-    return np.flatnonzero(~decided)
-
-
-def _overlaps(
-    frames: Float[np.ndarray, "6 n"], i: np.ndarray, j: np.ndarray, threshold: float
-) -> Edges:
+def _overlaps(frames: Float[np.ndarray, "6 n"], pairs: Edges, threshold: float) -> Edges:
     """Those of the pairs whose IoU is above the threshold."""
-    pairs = np.stack([np.minimum(i, j), np.maximum(i, j)])
     fields = frames.take(pairs, axis=1)
     a, b = Frame(*fields[:, 0]), Frame(*fields[:, 1])
     most = shared_area_bound(a, b)

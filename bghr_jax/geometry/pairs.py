@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 Indices = Int[np.ndarray, " pairs"]
 
@@ -44,7 +44,9 @@ def pair_batches(
 
     Pairs whose longer sides differ by more than `size_ratio` may be left out.
     """
-    if not (a.size and b.size):
+    if len(group_a) * len(group_b) <= 4 * _BATCH:  # too few to repay building a grid
+        touch = _touch(a[..., None], b) & (group_a[:, None] == group_b)
+        yield np.divmod(np.flatnonzero(touch), len(group_b))
         return
     size_a, size_b = (np.maximum(x[2] - x[0], x[3] - x[1]) + 1e-30 for x in (a, b))
     levels = np.log(size_b.max() / size_b) / math.log(_LEVEL_RATIO)
@@ -96,10 +98,12 @@ def _grid_pairs(
         start = np.searchsorted(keys, line * stride + left[query])
         stop = np.searchsorted(keys, line * stride + right[query], side="right")
         for i, j in _runs(query, start, np.maximum(stop - start, 0)):
-            touch = (a[0][i] <= b[2][j]) & (b[0][j] <= a[2][i])
-            touch &= (a[1][i] <= b[3][j]) & (b[1][j] <= a[3][i])
-            found = np.flatnonzero(touch)
+            found = np.flatnonzero(_touch(a.take(i, axis=1), b.take(j, axis=1)))
             yield i[found], order[j[found]]
+
+
+def _touch(a: Float[np.ndarray, "4 ..."], b: Float[np.ndarray, "4 ..."]) -> Bool[np.ndarray, "..."]:
+    return (a[0] <= b[2]) & (b[0] <= a[2]) & (a[1] <= b[3]) & (b[1] <= a[3])
 
 
 def _runs(

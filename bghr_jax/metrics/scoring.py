@@ -101,7 +101,9 @@ def _envelope(precision: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
 
 
 def _eleven_point(recall: Float[np.ndarray, " n"], precision: Float[np.ndarray, " n"]) -> float:
-    levels = np.arange(11) * 0.1  # as the reference scorers form them: 0.3, 0.6, 0.7 are a hair high
+    levels = (
+        np.arange(11) * 0.1
+    )  # as the reference scorers form them: 0.3, 0.6, 0.7 are a hair high
     return np.append(_envelope(precision), 0)[np.searchsorted(recall, levels)].mean()
 
 
