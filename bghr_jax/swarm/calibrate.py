@@ -87,7 +87,7 @@ def _noise_likelihood(
     widths: Float[np.ndarray, " n"], scores: Float[np.ndarray, "n shifts"]
 ) -> Float[np.ndarray, " noises"]:
     """From how far objects lie to one side of their labels, beyond what shadows and so on explain."""
-    variance = _NOISES[:, None] ** 2 + (0.05 * widths) ** 2
+    variance = _NOISES[:, None] ** 2 + (0.06 * widths) ** 2
     shifts = _softmax(-(_SHIFTS**2) / (2 * variance[..., None]))
     return np.log((shifts * _softmax(6 * scores)).sum(axis=2) + 0.1 / len(_SHIFTS)).sum(axis=1)
 
@@ -102,7 +102,7 @@ def first_model(own: Survey, everyone: Sequence[Survey]) -> ClassModel:
     return ClassModel(
         # Both must hold: the set's labels hug their objects, and this class's have round corners.
         roundness=np.interp(min(overall, alone), [0.05, 0.16], [1, 1.32]),
-        noise=np.clip(1.3 * noise, 0.008, 0.03),
+        noise=np.clip(1.6 * noise, 0.008, 0.03),
         caution=np.interp(own.clarity, [_UNCLEAR, _CLEAR], [5, 0]),
     )
 
