@@ -1,9 +1,11 @@
 """Rotated IoU and NMS against powerboxes, on the CPU.
 
-python -m benchmarks.geometry --peer-python PEERS/bin/python    (after `pip install powerboxes` there)
+Run `python -m benchmarks.geometry --peer-python PEERS/bin/python`, with powerboxes in PEERS.
 """
 
 import math
+from collections.abc import Callable
+from subprocess import CalledProcessError
 
 import numpy as np
 
@@ -38,6 +40,11 @@ def jittered(rng: np.random.Generator, boxes: np.ndarray) -> np.ndarray:
     return (boxes + rng.normal(size=boxes.shape) * spread).astype(np.float32)
 
 
+def candidates(scene: Callable, rng: np.random.Generator, count: int) -> np.ndarray:
+    """What a detector proposes: ten jittered boxes for each object, in random order."""
+    return jittered(rng, rng.permutation(scene(rng, count // 10).repeat(10, axis=0)))
+
+
 def our_iou(a: np.ndarray, b: np.ndarray, all_pairs: bool) -> Job:
     import jax
 
@@ -55,7 +62,9 @@ def peer_iou(a: np.ndarray, b: np.ndarray, all_pairs: bool) -> Job:
     if all_pairs:
         return Job(lambda: powerboxes.parallel_rotated_iou_distance(a, b), lambda d: 1 - d)
 
-    def diagonals() -> list[np.ndarray]:  # it has no aligned mode, and this is the fastest way round
+    def diagonals() -> list[
+        np.ndarray
+    ]:  # it has no aligned mode, and this is the fastest way round
         blocks = zip(a.reshape(-1, 32, 5), b.reshape(-1, 32, 5), strict=True)
         return [powerboxes.rotated_iou_distance(*pair).diagonal().copy() for pair in blocks]
 
@@ -104,9 +113,17 @@ def main() -> None:
         (mixed, 200_000),
         (pile, 200_000),
     ]:
-        boxes = jittered(rng, rng.permutation(scene(rng, count // 10).repeat(10, axis=0)))
         work = f"NMS, {count:,} boxes, ten to an object, {scene.__name__}"
-        compare(work, nms, 0, boxes=boxes, scores=rng.uniform(0.05, 1, count))
+        for seed in range(5):  # powerboxes 0.3.1 panics on about half of the largest scenes
+            rng = np.random.default_rng(seed)
+            boxes = candidates(scene, rng, count)
+            try:
+                compare(work, nms, 0, boxes=boxes, scores=rng.uniform(0.05, 1, count))
+                break
+            except CalledProcessError as error:
+                if peer_nms.__name__ not in error.cmd[-1]:
+                    raise
+                print(f"\n{work}: powerboxes failed with seed {seed}")
 
 
 if __name__ == "__main__":

@@ -69,7 +69,9 @@ def hardware() -> str:
     cores = len(os.sched_getaffinity(0)) if lines else os.cpu_count()
     vectors = ", AVX-512" if any("avx512f" in line for line in lines) else ""
     name = next(names, platform.machine())
-    return f"{name}{vectors}, {cores} cores; {platform.system()}, Python {platform.python_version()}"
+    return (
+        f"{name}{vectors}, {cores} cores; {platform.system()}, Python {platform.python_version()}"
+    )
 
 
 def measure(

@@ -83,7 +83,7 @@ def edges_of(corners: list[Point]) -> list[tuple[Point, Point]]:
 def signed_shared_area(corners: list[Point], a: Values, b: Values) -> Values:
     """The area of a polygon within |x| <= a, |y| <= b; its sign gives the polygon's direction."""
     if namespace(a) is np:  # NumPy pays by the call, and XLA for every array that it must store
-        ring = np.array(corners + corners[:1]).swapaxes(0, 1)
+        ring: Values = np.array(corners + corners[:1]).swapaxes(0, 1)
         return _edge_integral(tuple(ring[:, :-1]), tuple(ring[:, 1:]), a, b).sum(axis=0)
     return sum(_edge_integral(start, end, a, b) for start, end in edges_of(corners))
 

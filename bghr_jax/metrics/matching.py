@@ -110,11 +110,19 @@ class Claims:
 
 
 def _candidates(truth: Truth, found: Found) -> tuple[np.ndarray, np.ndarray]:
-    """Detections and truth of one image and class whose hulls touch."""
+    """Detections and truth of one image and class whose hulls touch.
+
+    A class made only of ignored regions, such as `DontCare`, is paired with every class.
+    """
     hulls, truth_hulls = quad_to_hbox(found.quads), quad_to_hbox(truth.quads)
-    classes = max(found.labels.max(initial=0), truth.labels.max(initial=0)) + 2
+    classes = max(found.labels.max(initial=0), truth.labels.max(initial=0)) + 1
     groups = found.images * classes + found.labels, truth.images * classes + truth.labels
-    return overlapping_pairs(hulls, truth_hulls, groups)
+    i, j = overlapping_pairs(hulls, truth_hulls, groups)
+    regions = np.flatnonzero(~np.isin(truth.labels, truth.labels[~truth.ignore]))
+    if len(regions):
+        more = overlapping_pairs(hulls, truth_hulls[regions], (found.images, truth.images[regions]))
+        i, j = np.append(i, more[0]), np.append(j, regions[more[1]])
+    return i, j
 
 
 def _shared_areas(

@@ -65,7 +65,8 @@ def _image_indices(images: Sequence[Detections | Objects]) -> Int[np.ndarray, " 
 
 def _quads(image: Detections | Objects) -> Float[np.ndarray, "n 4 2"]:
     if isinstance(image, Detections):
-        return box_to_quad(np.asarray(image.boxes, np.float64).reshape(-1, 5))
+        boxes = np.asarray(image.boxes, np.float64).reshape(-1, 5)
+        return box_to_quad(np.where(np.isinf(boxes), np.nan, boxes))  # NaN quietly matches nothing
     quads, upright = image.quads.astype(np.float64), ~image.rotated
     if upright.any():
         quads[upright] = _hbox_to_quad(image.hboxes[upright].astype(np.float64))

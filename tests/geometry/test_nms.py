@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks.geometry import jittered, mixed, parked, pile
+from benchmarks.geometry import candidates, mixed, parked, pile
 from bghr_jax import geometry
 from bghr_jax.errors import InputError
 from bghr_jax.geometry import nms
@@ -20,10 +20,6 @@ def any_size(rng, count):
     return np.column_stack([rng.uniform(0, 300, (count, 2)), sides, rng.uniform(-4, 4, count)])
 
 
-def duplicated(scene, rng, count):
-    return jittered(rng, rng.permutation(scene(rng, count // 10).repeat(10, axis=0)))
-
-
 def greedy(boxes, scores, threshold, labels):
     overlaps = np.array(geometry.rotated_iou(boxes[:, None], boxes)) > threshold
     overlaps &= labels[:, None] == labels
@@ -38,7 +34,7 @@ def greedy(boxes, scores, threshold, labels):
 @pytest.mark.parametrize("classes", [1, 3])
 def test_both_forms_are_greedy(scene, threshold, classes):
     rng = np.random.default_rng(classes)
-    boxes, labels = duplicated(scene, rng, COUNT), rng.integers(0, classes, COUNT)
+    boxes, labels = candidates(scene, rng, COUNT), rng.integers(0, classes, COUNT)
     scores = rng.integers(1, 100, COUNT) / 100  # with ties
     if scene is chain:
         scores = 1e4 - boxes[:, 0]
@@ -65,7 +61,7 @@ def test_special_boxes(suppress):
 
 def test_padding_neither_stays_nor_suppresses_under_vmap():
     rng = np.random.default_rng(0)
-    boxes, labels = duplicated(parked, rng, 200), np.zeros(200, int)
+    boxes, labels = candidates(parked, rng, 200), np.zeros(200, int)
     scores = rng.random((3, 200)) * (rng.random((3, 200)) < np.array([[0], [0.1], [0.9]]))
     masks = jax.vmap(lambda s: geometry.nms_fixed(boxes, s, 0.1, labels))(scores)
     for mask, row in zip(masks, scores, strict=True):
@@ -96,6 +92,6 @@ def test_work_is_linear_in_the_boxes(scene, seed, monkeypatch):
 
     monkeypatch.setattr(nms, "_overlaps", counted)
     rng, count = np.random.default_rng(seed), 50_000
-    boxes = duplicated(scene, rng, count)
+    boxes = candidates(scene, rng, count)
     geometry.rotated_nms(boxes, -boxes[:, 0] if scene is chain else rng.random(count), 0.1)
     assert sum(batches) < 25 * count and len(batches) < 200

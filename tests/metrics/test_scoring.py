@@ -105,6 +105,13 @@ def test_a_crowd_excuses_its_own_class_and_hides_no_object(protocol):
     assert score(truth, detections, protocol=protocol).ap50 == 1
 
 
+def test_a_class_of_regions_only_excuses_every_class():
+    truth = objects([box(100), box(300, 200, 90)], labels=[0, 1], ignore=[False, True])
+    assert score(truth, found([box(300), box(100)])).per_class.keys() == {"ship"}
+    assert score(truth, found([box(300), box(100)])).ap50 == 1
+    assert score(truth, found([box(600), box(100)])).ap50 == 0.5
+
+
 def test_horizontal_truth_is_scored_on_hulls():
     turned = [box(100, angle=0.7), box(300, angle=0.7)]
     scores = score(objects(turned, rotated=False), found(turned))
