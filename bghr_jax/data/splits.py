@@ -28,6 +28,8 @@ def declared_splits(
                     listed += listed_images(entry, split, layout, findings, need_images=need_images)
         if listed:
             splits[split] = list(dict.fromkeys(listed))
+        elif need_images:
+            findings.warn("splits with no images", split)
     return splits
 
 

@@ -54,6 +54,7 @@ def is_coco(document: Any) -> bool:
 
 
 def read(file: Path, document: dict[str, Any], findings: Findings) -> Collection:
+    earlier = len(findings.problems)
     names: dict[str, str] = {}
     images: dict[str, tuple[_Image, tuple[int, int], list[Shape]]] = {}
     for where, category in _records(file, document, "categories", _Category, findings):
@@ -67,7 +68,10 @@ def read(file: Path, document: dict[str, Any], findings: Findings) -> Collection
                 raise ValueError(f"two images have the id {image.id}")
             width, height = shapes.numbers([image.width or 0, image.height or 0])
             images[str(image.id)] = image, (round(width), round(height)), []
+    sound = len(findings.problems) == earlier  # or each use of a bad record would be a problem too
     for where, entry in _records(file, document, "annotations", _Object, findings):
+        if not (sound or (str(entry.image_id) in images and str(entry.category_id) in names)):
+            continue
         try:
             if str(entry.image_id) not in images:
                 raise ValueError(f"no image has the id {entry.image_id}")

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 import shutil
 import struct
 import tempfile
@@ -24,7 +25,7 @@ from bghr_jax.errors import InputError
 def unpack(name: str) -> Path:
     """The folder that holds the set's images and labels. Nothing is downloaded."""
     try:
-        builder = read_only_builder.builder_from_files(name)
+        builder = read_only_builder.builder_from_files(name, data_dir=os.getenv("TFDS_DATA_DIR"))
     except (tfds.core.DatasetNotFoundError, ValueError):
         raise InputError(
             f"tfds:{name}: no prepared data set of that name is in TFDS_DATA_DIR "
