@@ -19,7 +19,7 @@ _STRETCHES = np.linspace(-0.25, 0.35, len(TURNS) // 2)  # of a box's length, as 
 _SHIFTS = np.linspace(-0.12, 0.12, len(TURNS) - len(_STRETCHES))  # across it, in label sizes
 _NOISES = np.linspace(0.003, 0.03, 10)
 _UNCLEAR, _CLEAR = 4.5, 7.0  # see `Survey.clarity`
-_ROUND_ASPECT = 1.7
+_SQUAT = 1.7  # an aspect ratio
 _SLOPE_PRECISION = 0.12**-2  # of the prior belief about `_overhang`'s slope
 _FEW = 10  # labels; what a class shows counts for half at this number
 
@@ -29,13 +29,14 @@ class Survey(NamedTuple):
 
     clarity: float  # how far a box leads its mirror twin, in the class's clearest fifth
     aspect: float
+    fill: float  # the share of a label that its best box covers
     overhang: Float[np.ndarray, " 2"]  # a slope times its precision, and the precision
     noise_likelihood: Float[np.ndarray, " noises"]
 
     @property
     def angle_free(self) -> bool:
         """Whether the objects are round: neither long nor with corners that show an angle."""
-        return self.clarity < _UNCLEAR and self.aspect < _ROUND_ASPECT
+        return self.aspect < _SQUAT and self.clarity < _CLEAR and self.fill > 0.7
 
 
 def survey(patches: Patch, measure: Measure) -> Survey:
@@ -46,6 +47,9 @@ def survey(patches: Patch, measure: Measure) -> Survey:
     clarity = np.percentile(scores[rows, best] - scores[rows, -1 - best], 80)
     log_aspects = (_softmax(scores) * np.log(boxes[..., 2] / boxes[..., 3])).sum(axis=1)
 
+    aspect = float(np.exp(np.median(log_aspects)))
+    if aspect < _SQUAT:
+        best = (scores + prior(boxes, _squat_prior(aspect), np.zeros(3))).argmax(axis=1)
     boxes = boxes[rows, best]
     normals = np.column_stack([-np.sin(boxes[:, 4]), np.cos(boxes[:, 4])])
     reach = np.linalg.norm(normals * patches.label, axis=1) / np.sqrt(2)
@@ -59,7 +63,8 @@ def survey(patches: Patch, measure: Measure) -> Survey:
     by_stretch, by_shift = np.split(scores, [len(_STRETCHES)], axis=1)
     return Survey(
         float(clarity),
-        float(np.exp(np.median(log_aspects))),
+        aspect,
+        float(np.mean(boxes[:, 2:4].prod(axis=1) / patches.label.prod(axis=1))),
         _overhang(boxes, by_stretch),
         _noise_likelihood(boxes[:, 3] / reach, by_shift),
     )
@@ -99,12 +104,21 @@ def first_model(own: Survey, everyone: Sequence[Survey]) -> ClassModel:
     overall = evidence / (precision + _SLOPE_PRECISION)
     alone = (own.overhang[0] + overall * _SLOPE_PRECISION) / (own.overhang[1] + _SLOPE_PRECISION)
     noise = _NOISES[np.sum([voter.noise_likelihood for voter in voters], axis=0).argmax()]
+    squat = own.aspect < _SQUAT
     return ClassModel(
+        aspect_prior=_squat_prior(own.aspect) if squat else _GENERIC.aspect_prior,
         # Both must hold: the set's labels hug their objects, and this class's have round corners.
         roundness=np.interp(min(overall, alone), [0.05, 0.16], [1, 1.32]),
         noise=np.clip(1.6 * noise, 0.008, 0.03),
-        caution=np.interp(own.clarity, [_UNCLEAR, _CLEAR], [5, 0]),
+        caution=np.interp(
+            own.clarity, [_UNCLEAR, _CLEAR], [2 if squat and not own.angle_free else 5, 0]
+        ),
     )
+
+
+def _squat_prior(aspect: float) -> Float[np.ndarray, " aspects"]:
+    """Keeps a box from shrinking to a long part of a squat object, such as an aircraft's body."""
+    return np.float32(-6) * np.maximum(LOG_ASPECTS - np.float32(np.log(aspect)), 0)
 
 
 def self_train(patches: Patch, measure: Measure, model: ClassModel) -> ClassModel:
