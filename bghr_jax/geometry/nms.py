@@ -11,9 +11,9 @@ import math
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from numpy.typing import ArrayLike
 
 from bghr_jax.errors import InputError
+from bghr_jax.geometry.boxes import Array
 from bghr_jax.geometry.overlap import (
     Frame,
     corners_in,
@@ -31,10 +31,10 @@ _PILE = 64  # boxes in one place
 
 
 def rotated_nms(
-    boxes: Float[ArrayLike, "n 5"],
-    scores: Float[ArrayLike, " n"],
+    boxes: Float[Array, "n 5"],
+    scores: Float[Array, " n"],
     iou_threshold: float,
-    labels: Int[ArrayLike, " n"] | None = None,
+    labels: Int[Array, " n"] | None = None,
 ) -> Bool[np.ndarray, " n"]:
     """Keep each box unless a better kept box of its label has an IoU above the threshold with it.
 
@@ -54,9 +54,10 @@ def rotated_nms(
         raise InputError(f"the IoU threshold must be 0 or more; got {iou_threshold}")
     fields = np.ascontiguousarray(boxes.T, np.promote_types(boxes.dtype, np.float32))
     order = _best_first(scores)
-    order = order[(np.isfinite(fields).all(axis=0) & (fields[2] * fields[3] != 0))[order]]
-    frames = np.stack(Frame.of(fields.take(order, axis=1).T))
-    keep[order] = _greedy(frames, labels[order], float(iou_threshold))
+    order = order[(np.isfinite(fields).all(axis=0) & fields[2:4].all(axis=0))[order]]
+    if len(order) > 1:
+        frames = np.array(Frame.of(fields.take(order, axis=1).T))
+        keep[order] = _greedy(frames, labels[order], float(iou_threshold))
     return keep
 
 

@@ -10,7 +10,7 @@ Indices = Int[np.ndarray, " pairs"]
 
 _LEVEL_RATIO = 3  # boxes within this factor in size share a grid
 _DEEPEST_LEVEL = 12
-_BATCH = 1 << 15  # candidate pairs handled at once: bounds memory, and stays in cache
+_BATCH = 1 << 13  # candidate pairs handled at once: bounds memory, and stays in cache
 
 
 def overlapping_pairs(
@@ -82,7 +82,7 @@ def _grid_pairs(
     tallest = (a[3] - a[1]).max(initial=0)
     cell = np.maximum([[0], [max(reach[1, 0] / 2, tallest / 256)]], extent / (stride - 2))
 
-    def cells(points: Float[np.ndarray, "2 k"]) -> Int[np.ndarray, "2 k"]:
+    def cells(points: np.ndarray) -> np.ndarray:
         return (np.minimum(np.maximum(points - origin, 0), extent) / cell).astype(np.int64)
 
     column, row = cells(b[:2])

@@ -10,8 +10,8 @@ def hboxes(rng, count, largest):
     return np.column_stack([low, low + np.floor(largest ** rng.uniform(-0.2, 1, (count, 2)))])
 
 
-@pytest.mark.parametrize("count", [0, 50, 900])
-@pytest.mark.parametrize("largest", [0.5**-0.01, 20, 3000])
+@pytest.mark.parametrize("count", [0, 30, 900])
+@pytest.mark.parametrize("largest", [1.01, 20, 3000])
 @pytest.mark.parametrize("scale", [1, 0.1])
 def test_finds_exactly_the_pairs_that_touch(count, largest, scale):
     rng = np.random.default_rng(0)
