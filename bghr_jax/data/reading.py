@@ -1,9 +1,11 @@
 """Reads a data set in any supported format and layout, and checks it."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Sequence
+import gc
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,19 @@ from bghr_jax.errors import InputError
 _Header = tuple[tuple[int, int], bool]
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading makes millions of lasting objects, which it is slow to search for garbage."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def read_dataset(
     path: Path | str,
     *,

@@ -149,7 +149,7 @@ def _to_shape(entry: _Object, name: str, where: str) -> Shape:
         hbox = x, y, x + w, y + h
         if outline is None and attributes.get("rotation") is not None:
             turn = math.radians(*shapes.numbers([attributes["rotation"]]))
-            outline = shapes.corners_of(x + w / 2, y + h / 2, w, h, turn)
+            outline = shapes.rotated_box(x + w / 2, y + h / 2, w, h, turn)
             hbox = None if turn else hbox  # CVAT's `bbox` is the box before turning
     elif outline is None:
         raise ValueError("the annotation has neither a `bbox` nor a polygon")

@@ -7,19 +7,19 @@ from bghr_jax.data.findings import Findings
 from bghr_jax.data.formats import markup, shapes
 from bghr_jax.data.formats.shapes import Annotation, Shape
 
-ROOT = "hrsc_image"
+ROOT = "HRSC_Image"
 _HBOX = ("box_xmin", "box_ymin", "box_xmax", "box_ymax")
 _BOX = ("mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang")
 
 
 def read(file: Path, root: Element, findings: Findings) -> Annotation:
-    found = markup.parse_objects(file, root.iter("hrsc_object"), _parse_object, findings)
-    size = markup.declared_size(root, ("img_sizewidth", "img_sizeheight"))
+    found = markup.parse_objects(file, root.iter("HRSC_Object"), _parse_object, findings)
+    size = markup.declared_size(root, ("Img_SizeWidth", "Img_SizeHeight"))
     return shapes.annotation(file, "hrsc", found, size)
 
 
 def _parse_object(element: Element, line: int) -> Shape:
     has_hbox = element.find(_HBOX[0]) is not None
     hbox = shapes.between(*markup.numbers(element, _HBOX)) if has_hbox else None
-    outline = shapes.corners_of(*markup.numbers(element, _BOX))
+    outline = shapes.rotated_box(*markup.numbers(element, _BOX))
     return Shape("ship", line, hbox, outline, markup.flag(element, "difficult"))

@@ -56,7 +56,7 @@ def _outline(shape: _Shape) -> list[float]:
             return shapes.upright_corners(*shapes.between(*values))
         case "circle", 2:
             diameter = 2 * math.dist(values[:2], values[2:])
-            return shapes.corners_of(values[0], values[1], diameter, diameter, 0)
+            return shapes.rotated_box(values[0], values[1], diameter, diameter, 0)
         case "rectangle" | "rotation" | "oriented_rectangle" | "quadrilateral", 4:
             return values
         case "polygon", count if count >= 2:

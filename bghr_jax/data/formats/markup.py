@@ -1,6 +1,6 @@
 """XML with line numbers, and without entities."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, TreeBuilder
@@ -12,22 +12,27 @@ from bghr_jax.data.formats import shapes
 from bghr_jax.data.formats.shapes import Shape
 from bghr_jax.errors import InputError
 
+_OBJECT_TAGS = ("object", "HRSC_Object")
+
 
 def parse(file: Path) -> Element:
-    """The file's tree, with lower-case tags. An element's only attribute is its `line`."""
+    """The file's tree. The element of each object gets its line number as the attribute `line`."""
     parser, builder, depth = expat.ParserCreate(), TreeBuilder(), 0
+    begin, finish = builder.start, builder.end
 
-    def start(tag: str, _: Any) -> None:
+    def start(tag: str, attributes: dict[str, Any]) -> None:
         nonlocal depth
         depth += 1
         if depth > limits.NESTING:
             raise ValueError(f"elements are nested over {limits.NESTING} deep")
-        builder.start(tag.lower(), {"line": str(parser.CurrentLineNumber)})
+        if tag in _OBJECT_TAGS:
+            attributes["line"] = parser.CurrentLineNumber
+        begin(tag, attributes)
 
     def end(tag: str) -> None:
         nonlocal depth
         depth -= 1
-        builder.end(tag.lower())
+        finish(tag)
 
     def refuse(*_: Any) -> None:
         raise ValueError("entities are not allowed in label files")
@@ -42,6 +47,8 @@ def parse(file: Path) -> Element:
         raise InputError(f"{file}:{error.lineno}: not valid XML: {cause}") from None
     except (ValueError, LookupError) as error:
         raise InputError(f"{file}:{parser.CurrentLineNumber}: {error}") from None
+    finally:
+        parser.StartElementHandler = None  # it refers to the parser, which would wait for the GC
     return builder.close()
 
 
@@ -62,17 +69,14 @@ def parse_objects(
     return found
 
 
-def numbers(parent: Element, tags: Iterable[str]) -> list[float]:
-    values = []
-    for tag in tags:
-        child = parent.find(tag)
-        if child is None:
-            raise ValueError(f"<{parent.tag}> has no <{tag}>")
-        try:
-            values += shapes.numbers([child.text or ""])
-        except ValueError as error:
-            raise ValueError(f"<{tag}> on line {child.attrib['line']}: {error}") from None
-    return values
+def numbers(parent: Element, tags: Sequence[str]) -> list[float]:
+    texts = list(map(parent.findtext, tags))
+    if None in texts:
+        raise ValueError(f"<{parent.tag}> has no <{tags[texts.index(None)]}>")
+    try:
+        return shapes.numbers(texts)
+    except ValueError as error:
+        raise ValueError(f"in <{parent.tag}>, {error}") from None
 
 
 def flag(parent: Element, tag: str) -> bool:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +16,6 @@ from bghr_jax.errors import InputError
 from bghr_jax.geometry import boxes
 
 _HULL_POINTS = 128
-_NO_QUAD = (math.nan,) * 8
 
 
 class Shape(NamedTuple):
@@ -26,7 +24,7 @@ class Shape(NamedTuple):
     name: str
     where: int | str  # a line number, or a place in a JSON file
     hbox: Sequence[float] | None = None
-    outline: Sequence[float] | None = None  # x, y of four corners, or of a polygon's points
+    outline: Sequence[float] | None = None  # x, y of each corner or point; or a `rotated_box`
     difficult: bool = False
     ignore: bool = False
     scored: bool = False  # a detection, whose score is not kept
@@ -53,12 +51,10 @@ def annotation(
     names, places, hboxes, outlines, difficult, ignore, scored = (
         zip(*shapes, strict=True) if shapes else [()] * 7
     )
-    corners = [o if o is not None and len(o) == 8 else _NO_QUAD for o in outlines]
-    quads = np.array(corners, float).reshape(-1, 4, 2)
-    given = [_hull(o) if h is None else h for h, o in zip(hboxes, outlines, strict=True)]
-    polygons = {i: o for i, o in enumerate(outlines) if o is not None and len(o) != 8}
-    if polygons:
-        quads[list(polygons)] = _smallest_rectangles(list(polygons.values()))
+    quads, hulls = _quads_and_hulls(outlines)
+    given = (
+        hboxes if hulls is None else [hulls[i] if h is None else h for i, h in enumerate(hboxes)]
+    )
     ignored = [flag or is_dont_care(name) for flag, name in zip(ignore, names, strict=True)]
     objects = Objects(
         labels=np.zeros(len(shapes), np.int32),
@@ -115,10 +111,11 @@ def is_dont_care(name: str) -> bool:
     return name.lower() == "dontcare"
 
 
-def corners_of(cx: float, cy: float, w: float, h: float, angle: float) -> list[float]:
+def rotated_box(cx: float, cy: float, w: float, h: float, angle: float) -> list[float]:
+    """An outline of five numbers. A file's are all turned into corners at once."""
     if w < 0 or h < 0:
         raise ValueError(f"the box has a negative side: {w:g} x {h:g}")
-    return boxes.box_to_quad(np.array([cx, cy, w, h, angle])).ravel().tolist()
+    return [cx, cy, w, h, angle]
 
 
 def between(x0: float, y0: float, x1: float, y1: float) -> tuple[float, float, float, float]:
@@ -136,17 +133,33 @@ def drawn_quads(objects: Objects) -> Float[np.ndarray, "n 4 2"]:
     return np.where(objects.rotated[:, None, None], objects.quads, upright).astype(float)
 
 
-def _hull(outline: Sequence[float]) -> tuple[float, float, float, float]:
-    xs, ys = outline[::2], outline[1::2]
-    return min(xs), min(ys), max(xs), max(ys)
+def _quads_and_hulls(
+    outlines: Sequence[Sequence[float] | None],
+) -> tuple[Float[np.ndarray, "n 4 2"], Float[np.ndarray, "n 4"] | None]:
+    quads = np.full((len(outlines), 4, 2), np.nan)
+    if not any(outlines):
+        return quads, None
+    drawn = [(row, outline) for row, outline in enumerate(outlines) if outline]
+    corners = {row: outline for row, outline in drawn if len(outline) == 8}
+    turned = {row: outline for row, outline in drawn if len(outline) == 5}
+    polygons = {row: outline for row, outline in drawn if len(outline) not in (5, 8)}
+    if corners:
+        quads[list(corners)] = np.array(list(corners.values())).reshape(-1, 4, 2)
+    if turned:
+        quads[list(turned)] = boxes.box_to_quad(np.array(list(turned.values())))
+    hulls = boxes.quad_to_hbox(quads)
+    if polygons:
+        points = [np.reshape(outline, (-1, 2)) for outline in polygons.values()]
+        quads[list(polygons)] = _smallest_rectangles(points)
+        hulls[list(polygons)] = [boxes.quad_to_hbox(polygon) for polygon in points]
+    return quads, hulls
 
 
-def _smallest_rectangles(outlines: list[Sequence[float]]) -> Float[np.ndarray, "n 4 2"]:
+def _smallest_rectangles(polygons: list[np.ndarray]) -> Float[np.ndarray, "n 4 2"]:
     import cv2
 
     hulls = []  # fitting costs the square of the number of points, so keep only those that matter
-    for outline in outlines:
-        points = np.reshape(outline, (-1, 2)).astype(float)
+    for points in polygons:
         hull = cv2.convexHull(points.astype(np.float32), returnPoints=False).ravel().astype(int)
         hulls.append(points[hull[:: len(hull) // _HULL_POINTS + 1]])
     length = max(map(len, hulls))

@@ -42,7 +42,7 @@ def _parse_object(element: Element, line: int) -> Shape:
         hbox = shapes.between(*markup.numbers(box, ("xmin", "ymin", "xmax", "ymax")))
         if outline is None and (turn := _cvat_rotation(element)) is not None:
             x0, y0, x1, y1 = hbox
-            outline = shapes.corners_of((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0, turn)
+            outline = shapes.rotated_box((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0, turn)
             hbox = None if turn else hbox
         elif outline is None and element.find("type") is not None:
             outline = shapes.upright_corners(*hbox)  # roLabelImg's box that was left unturned
@@ -58,12 +58,12 @@ def _rotated_corners(element: Element) -> list[float] | None:
         cx, cy, w, h, angle = markup.numbers(box, ("cx", "cy", "w", "h", "angle"))
         if abs(angle) > 2 * math.pi + 0.01:
             raise ValueError(f"<angle> is in radians, but {angle:g} looks like degrees")
-        return shapes.corners_of(cx, cy, w, h, angle)
+        return shapes.rotated_box(cx, cy, w, h, angle)
     if (box := element.find("rotated_bndbox")) is not None:
         if box.find(_SSDD_CORNERS[0]) is not None:
             return markup.numbers(box, _SSDD_CORNERS)
         cx, cy, w, h, degrees = markup.numbers(box, _SSDD_BOX)
-        return shapes.corners_of(cx, cy, w, h, math.radians(degrees))
+        return shapes.rotated_box(cx, cy, w, h, math.radians(degrees))
     return None
 
 

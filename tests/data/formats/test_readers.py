@@ -141,7 +141,7 @@ ENTITY = '<!DOCTYPE a [<!ENTITY e "ship">]>\n<annotation>&e;</annotation>'
         ("yolo", lf.YOLO + "2 .5 .5 .2 .2", r"a.txt:3: class 2 has no name"),
         ("yolo", lf.YOLO + "-1 .5 .5 .2 .2", r"a.txt:3: the class must be a whole number"),
         ("yolo", lf.YOLO + "0 .5 .5 -.2 .2", r"a.txt:3: .*negative side"),
-        ("voc", lf.VOC.replace("<xmin>20", "<xmin>a"), r"a.xml:5: <xmin> on line 8: 'a' is not"),
+        ("voc", lf.VOC.replace("<xmin>20", "<xmin>a"), r"a.xml:5: in <bndbox>, 'a' is not"),
         ("voc", lf.VOC.replace("<ymax>70</ymax>", ""), r"a.xml:5: <bndbox> has no <ymax>"),
         ("voc", lf.VOC[:-5], r"a.xml:\d+: not valid XML"),
         ("voc", lf.voc(lf.bndbox(lf.HBOXES[0]), size=(400, 200)), r"declares 400 x 200.*200 x 100"),
