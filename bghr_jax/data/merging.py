@@ -54,7 +54,9 @@ def one_for_each_image(
 def settle_rotation(annotations: Iterable[Annotation]) -> bool:
     """Whether any shape is rotated. Corners that are all upright are only horizontal boxes."""
     drawn = [a for a in annotations if len(a.objects)]
-    if any(a.format in _ALWAYS_ROTATED or _any_turned(a.objects.quads) for a in drawn):
+    if any(annotation.format in _ALWAYS_ROTATED for annotation in drawn):
+        return True
+    if drawn and _any_turned(np.concatenate([annotation.objects.quads for annotation in drawn])):
         return True
     for annotation in drawn:
         annotation.objects.quads[:] = np.nan
@@ -98,8 +100,8 @@ def _pairs(first: Annotation, second: Annotation) -> list[tuple[int, int]]:
 
 
 def _any_turned(quads: np.ndarray) -> bool:
-    edges = np.abs(quads - quads[:, [1, 2, 3, 0]])
-    return bool((edges.min(axis=-1) > _UPRIGHT_TOLERANCE).any())
+    long = np.abs(quads - quads[:, [1, 2, 3, 0]]) > _UPRIGHT_TOLERANCE
+    return bool((long[..., 0] & long[..., 1]).any())
 
 
 def _holds_labels(annotations: list[Annotation]) -> bool:
