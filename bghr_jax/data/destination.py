@@ -55,12 +55,13 @@ class Destination:
         """A hard link, which costs no space and outlives the original; else a copy."""
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)
-        try:
-            path.hardlink_to(image.resolve())
-        except OSError:
-            partial = path.with_name(".partial")
-            shutil.copyfile(image, partial)
+        if not (path.exists() and path.samefile(image)):
+            partial = path.with_name(f".partial-{os.getpid()}")
+            partial.unlink(missing_ok=True)
+            try:
+                partial.hardlink_to(image.resolve())
+            except OSError:
+                shutil.copyfile(image, partial)
             partial.replace(path)
         self.written[name] = _checksum(path)
 

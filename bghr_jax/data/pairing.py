@@ -3,6 +3,7 @@
 import collections
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from bghr_jax.errors import InputError
 Entry = tuple[Path, Annotation | None]  # an image, and its labels if it has any
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "detections.")  # JSON beside the labels
+_ANNOTATIONS = re.compile("annot|instances|label|coco", re.IGNORECASE)
 _VOTES, _ROWS_SNIFFED = 50, 5
 
 
@@ -66,10 +68,16 @@ def read_collections(
     json_files = [file for file in candidates if file.suffix.lower() == ".json"]
     classes: dict[str, None] = {}
     found: dict[str, dict[Path, Annotation]] = {}
-    unused = dict.fromkeys(candidates)
+    unused, unread = dict.fromkeys(candidates), Findings()
     for file in [f for f in json_files if not f.name.startswith(_OTHER_TASKS)] or json_files:
+        named_as_labels = split_in(file.stem) or _ANNOTATIONS.search(
+            f"{file.parent.name}/{file.name}"
+        )
+        document: Any = None
+        with (findings if named_as_labels else unread).collecting():
+            document = files.read_json(file)
         with findings.collecting():
-            if not coco.is_coco(document := files.read_json(file)):
+            if not coco.is_coco(document):
                 continue
             del unused[file]
             collection = coco.read(file, document, findings)
@@ -90,6 +98,8 @@ def read_collections(
                 missing = [f"{missing[0]}, nor any other; give their folder with --images"]
             for cause in missing:
                 findings.problem(file, cause)
+    if not found:  # otherwise, broken JSON under another name is only a stray file
+        findings.problems += unread.problems
     merging.settle_rotation(a for entries in found.values() for a in entries.values())
     if list(found) == [splits.UNLISTED]:
         found = {"all": found[splits.UNLISTED]}

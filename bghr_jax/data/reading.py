@@ -172,10 +172,12 @@ def _read_labels(
     )
     labelled = merging.one_for_each_image(rivals, findings, for_scoring=for_scoring)
     splits: dict[str, list[Entry]] = {}
-    if not labelled and any(file.suffix.lower() == ".json" for file in unpaired):
-        declared, splits, unpaired = pairing.read_collections(
+    if not any(len(annotation.objects) for annotation in labelled.values()):
+        categories, splits, unpaired = pairing.read_collections(
             unpaired, layout, findings, need_images=need_images
         )
+        if splits:
+            declared, labelled = categories, {}
     if splits and found.splits_declared:
         labelled = {image: a for entries in splits.values() for image, a in entries if a}
     if labelled or not splits:

@@ -77,4 +77,6 @@ def _by_folder(
             findings.warn("images outside the labelled folders, left out", image)
     if UNLISTED in splits and not any(map(layout.names_split, kept | folders)):
         return {"all": [image for images in splits.values() for image in images]}
+    if UNLISTED in splits and not splits.keys() & {"train", "trainval"}:
+        splits["train"] = splits.pop(UNLISTED)  # all that was not set aside
     return dict(splits)

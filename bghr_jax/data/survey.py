@@ -11,7 +11,7 @@ from bghr_jax.errors import InputError
 
 _LABEL_SUFFIXES = (".txt", ".xml", ".json")
 _LABEL_FOLDERS = ("annotations", "labels", "labeltxt")  # whose images lie one folder up
-_CLASS_LISTS = ("classes.txt", "labels.txt", "obj.names", "classes.names", "_darknet.labels")
+_CLASS_LISTS = ("classes.txt", "labels.txt", "obj.names", "_darknet.labels", "data.yaml")
 _SIDE_FILE = re.compile(
     r"(readme|licen[cs]e|task[12]_).*|.*\.(cache|md|html|ya?ml|zip|aux\.xml|ovr|[a-z]{2}w)", re.I
 )
@@ -65,6 +65,8 @@ def survey(data: Path, labels: Path | None, images: Path | None, findings: Findi
     if described:
         root, lists = data_yaml.locate(described, findings)
         searched = data_yaml.folders_reached(root, lists) or [root]
+    elif (data / "FullDataSet").is_dir():  # HRSC2016, whose Train and Test folders are copies
+        searched = [path for path in (data / "FullDataSet", data / "ImageSets") if path.is_dir()]
     elif data.is_file():
         if data.suffix.lower() not in _LABEL_SUFFIXES:
             raise InputError(f"{data}: not a data set. {EXPECTED}.")
@@ -76,6 +78,8 @@ def survey(data: Path, labels: Path | None, images: Path | None, findings: Findi
     found.one_label_file = labels is not None and labels.is_file()
     paths = [path for top in searched for path in files.walk(top)]
     found.images = list(filter(files.is_image, files.walk(images) if images else paths))
+    if layout.split_name(root.name) in layout.SPLITS:  # one split of a set, whose names lie above
+        paths += [p for p in map(root.parent.joinpath, _CLASS_LISTS) if p.is_file()]
     _sort(paths, found)
     if labels:
         found.labels, found.strays = [labels] if found.one_label_file else [], []
@@ -104,8 +108,9 @@ def _sort(paths: list[Path], found: Survey) -> None:
         name, suffix = path.name.lower(), path.suffix.lower()
         if suffix in _LABEL_SUFFIXES and path.stem in stems:
             found.labels.append(path)
-        elif name in _CLASS_LISTS:
-            found.class_lists[path.parent] = _read_names(path)
+        elif name in _CLASS_LISTS or suffix == ".names":
+            if names := _read_names(path):
+                found.class_lists[path.parent] = names
         elif suffix == ".txt" and _is_list(path):
             if _is_split_list(path):
                 found.lists.setdefault(layout.split_name(path.stem), []).append(path)
@@ -127,6 +132,8 @@ def _is_split_list(path: Path) -> bool:
 
 
 def _read_names(file: Path) -> list[str]:
+    if file.suffix.lower() == ".yaml":
+        return described.names if (described := data_yaml.read(file)) else []
     names = []
     for line, text in layout.read_list(file):
         try:

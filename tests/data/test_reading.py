@@ -35,6 +35,7 @@ ROBOFLOW_YAML = NAMES + "train: ../train/images\nval: ../valid/images\ntest: ../
         {"train2017/a.png": None, "annotations/instances_train2017.json": COCO}
         | {"annotations/instances_val2017.json": lf.coco({"bbox": [1, 2, 3, 4]})}
         | {"annotations/person_keypoints_val2017.json": COCO, "val2017/a.png": None},
+        {"a.png": None, "a.txt": YOLO, "val/a.png": None, "val/a.txt": ONE_ROW},
         {"Training/a.JPG": None, "Training/a.XML": VOC, "Validation/a.Png": None}
         | {"Validation/a.xml": lf.voc(lf.bndbox(lf.HBOXES[0]))},
     ],
@@ -92,6 +93,27 @@ def test_classes_match_by_name_across_class_lists(tmp_path):
     dataset = read_dataset(lay_out(tmp_path, YOLO_TREE | lists))
     assert dataset.classes == ("ship", "car")
     assert dataset.splits["val"][0].objects.labels.tolist() == [0]
+
+
+def test_class_names_are_found_from_above_and_below(tmp_path):
+    tree = {"set/data.yaml": NAMES, "set/valid/images/a.png": None, "set/valid/labels/a.txt": YOLO}
+    for path in (lay_out(tmp_path, tree), tmp_path / "set/valid"):
+        assert read_dataset(path).classes == ("ship", "car")
+
+
+def test_other_files_do_not_hide_a_coco_file(tmp_path):
+    tree = {"a.png": None, "a.txt": "", "boats.json": COCO, "log.json": "{}\n{}"}
+    assert counts(read_dataset(lay_out(tmp_path, tree))) == {"all": {"a": 2}}
+    with pytest.raises(InputError, match=r"val\.json:1: not valid JSON"):
+        read_dataset(lay_out(tmp_path, {"val.json": "{"}))
+
+
+def test_hrsc_as_released_counts_each_image_once(tmp_path):
+    tree = {"ImageSets/trainval.txt": "a"}
+    for copy in ("FullDataSet", "Train"):
+        tree |= {f"{copy}/AllImages/a.bmp": None, f"{copy}/LandMask/a.bmp": None}
+        tree[f"{copy}/Annotations/a.xml"] = lf.FORMATS["hrsc"][2]
+    assert counts(read_dataset(lay_out(tmp_path, tree))) == {"trainval": {"a": 2}}
 
 
 def test_unnamed_yolo_classes_keep_their_numbers(tmp_path):

@@ -15,6 +15,7 @@ from bghr_jax.data.records import Sample
 from bghr_jax.errors import InputError
 from bghr_jax.geometry import boxes
 
+_SECTIONS = {"images", "annotations", "categories"}
 _Record = TypeVar("_Record")
 
 
@@ -49,8 +50,7 @@ class Collection(NamedTuple):
 
 
 def is_coco(document: Any) -> bool:
-    """Files of captions, which have no categories, are not labels."""
-    return isinstance(document, dict) and "images" in document and "categories" in document
+    return isinstance(document, dict) and len(document.keys() & _SECTIONS) >= 2
 
 
 def read(file: Path, document: dict[str, Any], findings: Findings) -> Collection:

@@ -30,7 +30,7 @@ class _Shape(msgspec.Struct):
 def read(file: Path, document: Any, findings: Findings) -> Annotation:
     try:
         content = msgspec.convert(document, _File, strict=False)
-    except msgspec.ValidationError as error:
+    except ValueError as error:
         raise InputError(f"{file}: not a LabelMe file: {error}") from None
     found = []
     for index, entry in enumerate(content.shapes):

@@ -155,6 +155,7 @@ ENTITY = '<!DOCTYPE a [<!ENTITY e "ship">]>\n<annotation>&e;</annotation>'
         ("coco", lf.coco({"bbox": [1, 2, 3, 4], "image_id": 9}), "no image has the id 9"),
         ("coco", lf.coco({}), "neither a `bbox` nor a polygon"),
         ("coco", lf.coco(file_name="b.png"), "found no image 'b.png'.*--images"),
+        ("labelme", '{"shapes": [], "\\ud800": 1}', "a.json: not a LabelMe file"),
         ("labelme", lf.labelme(("rectangle", [[1, 2]])), r"shapes\[0\]: cannot make a box"),
     ],
     ids=lambda value: str(value)[:12],
