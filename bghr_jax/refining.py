@@ -18,14 +18,14 @@ from bghr_jax import geometry
 from bghr_jax.data.images import PixelScaling, open_image
 from bghr_jax.data.records import Sample
 from bghr_jax.errors import InputError
-from bghr_jax.swarm import batching, calibrate, cues
+from bghr_jax.swarm import batching, calibrate
 from bghr_jax.swarm.patches import Patch, cut_patch, to_image
 from bghr_jax.swarm.refine import ClassModel, Fit, refine_patch
 
 Hints = Sequence[Float[np.ndarray, "n 6"]]
 Search = Callable[[Patch, ClassModel], Fit]
 
-_TASK = 512  # labels, at least, to a thread's task
+_TASK = 512  # labels, roughly, to a thread's task
 _SAMPLE, _CLASS_SAMPLE, _IMAGE_SAMPLE = 3000, 400, 16  # labels that the first pass looks at
 _THREADS = min(os.cpu_count() or 1, 8)
 
@@ -39,8 +39,7 @@ class Refined(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _Job:
-    image: Path | np.ndarray
-    size: tuple[int, int]
+    image: Path | str | np.ndarray
     hboxes: Float[np.ndarray, "n 4"]
     labels: Int[np.ndarray, " n"]
     rows: Int[np.ndarray, " m"]  # the labels to work on
@@ -58,7 +57,8 @@ def refine_samples(
     """A rotated box for every label. Those with no area in the image, or ignored, pass through.
 
     `hints` holds, for each label, a detector's box and its weight from 0 (none) to 1.
-    `on_progress` is given the number of images finished since its last call.
+    `on_progress` is given the number of images finished since its last call. `search` finds one
+    label's box.
     """
     return _refine(_jobs(samples, hints), scaling, on_progress, search)
 
@@ -80,24 +80,23 @@ def refine_boxes(
     with open_image(image, PixelScaling()) as raster:
         size = raster.size
     classes = np.unique(labels, return_inverse=True)[1]
-    job = _Job(image, size, hboxes, classes, np.flatnonzero(_visible(hboxes, size)))
+    job = _Job(image, hboxes, classes, np.flatnonzero(_visible(hboxes, size)))
     return _refine([job], PixelScaling(), None, refine_patch)[0]
 
 
 def angle_free_classes(samples: Sequence[Sample], scaling: PixelScaling) -> set[int]:
     """The classes whose objects are round, and so have no meaningful angle."""
     sample = _sample_classes(_jobs(samples, None), scaling)
-    return {c for c, patches in sample.items() if calibrate.survey(patches, _measure).angle_free}
+    return {c for c, patches in sample.items() if calibrate.is_angle_free(patches)}
 
 
 def _jobs(samples: Sequence[Sample], hints: Hints | None) -> list[_Job]:
     jobs = []
-    for sample, hint in zip(
-        samples, [None] * len(samples) if hints is None else hints, strict=True
-    ):
+    for index, sample in enumerate(samples):
+        hint = None if hints is None else np.asarray(hints[index])
         hboxes = sample.objects.hboxes.astype(float)
         rows = np.flatnonzero(_visible(hboxes, sample.size) & ~sample.objects.ignore)
-        jobs.append(_Job(sample.image, sample.size, hboxes, sample.objects.labels, rows, hint))
+        jobs.append(_Job(sample.image, hboxes, sample.objects.labels, rows, hint))
     return jobs
 
 
@@ -112,8 +111,6 @@ def _refine(
     on_progress: Callable[[int], object] | None,
     search: Search,
 ) -> list[Refined]:
-    models = _fit_models(_sample_classes(jobs, scaling))
-
     def run(task: list[_Job]) -> list[Refined]:
         classes = (label for job in task for label in job.labels[job.rows])
         problems = zip(_patches(task, scaling), (models[c] for c in classes), strict=True)
@@ -122,6 +119,10 @@ def _refine(
 
     results: list[Refined] = []
     with ThreadPoolExecutor(_THREADS) as pool:
+        # One label is searched at once, so that compiling overlaps the first pass.
+        trial = ((patch, ClassModel()) for patch in itertools.islice(_patches(jobs, scaling), 1))
+        pool.submit(list, batching.stream(search, trial))
+        models = calibrate.fit_models(_sample_classes(jobs, scaling))
         for done in pool.map(run, _tasks(jobs)):
             results += done
             if on_progress:
@@ -138,11 +139,10 @@ def _place(job: _Job, fits: list[Fit]) -> Refined:
 
 
 def _tasks(jobs: list[_Job]) -> list[list[_Job]]:
-    ends = np.cumsum([len(job.rows) for job in jobs]) // _TASK
-    return [
-        [job for _, job in run]
-        for _, run in itertools.groupby(zip(ends, jobs, strict=True), lambda pair: pair[0])
-    ]
+    tasks: dict[int, list[_Job]] = {}
+    for job, end in zip(jobs, np.cumsum([len(job.rows) for job in jobs]), strict=True):
+        tasks.setdefault(end // _TASK, []).append(job)
+    return list(tasks.values())
 
 
 def _patches(jobs: Iterable[_Job], scaling: PixelScaling) -> Iterator[Patch]:
@@ -183,16 +183,3 @@ def _sample_classes(jobs: list[_Job], scaling: PixelScaling) -> dict[int, Patch]
     return {
         label: batching.stack([patch for c, patch in patches if c == label]) for label in queues
     }
-
-
-def _fit_models(sample: dict[int, Patch]) -> dict[int, ClassModel]:
-    surveys = [calibrate.survey(patches, _measure) for patches in sample.values()]
-    return {
-        label: calibrate.self_train(patches, _measure, calibrate.first_model(survey, surveys))
-        for (label, patches), survey in zip(sample.items(), surveys, strict=True)
-    }
-
-
-def _measure(patches: Patch, boxes: Float[np.ndarray, "n k 5"]) -> Float[np.ndarray, "n k cues"]:
-    problems = zip(map(Patch, *patches), boxes, strict=True)
-    return np.array(list(batching.stream(cues.measure_patch, problems)))

@@ -1,4 +1,4 @@
-"""Refines a detection with no truth: the box that best overlaps the candidates that it stood for."""
+"""Refines a detection with no truth: the box that best overlaps the candidates it stood for."""
 
 import math
 

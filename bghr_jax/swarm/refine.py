@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Float
 
 from bghr_jax import geometry
-from bghr_jax.geometry.boxes import namespace
+from bghr_jax.geometry.boxes import Array, namespace
 from bghr_jax.swarm import cues, pso
 from bghr_jax.swarm.family import box_at
 from bghr_jax.swarm.patches import Patch
@@ -32,11 +32,11 @@ _SCATTER = np.random.default_rng(0).normal(size=(PARTICLES, 5)).clip(-2, 2) * [0
 class ClassModel(NamedTuple):
     """What the labels and pixels of one class have shown about it."""
 
-    weights: Float[ArrayLike, "*n cues"] = cues.GENERIC_WEIGHTS
-    aspect_prior: Float[ArrayLike, "*n aspects"] = -0.15 * LOG_ASPECTS**2  # log odds
-    roundness: Float[ArrayLike, "*n"] = 1.0  # see `family`
-    noise: Float[ArrayLike, "*n"] = 0.01  # in a label's sides, as a share of its size
-    caution: Float[ArrayLike, "*n"] = 0.0  # the lead in fitness that a box needs over its label
+    weights: Float[Array, " cues"] = cues.GENERIC_WEIGHTS
+    aspect_prior: Float[Array, " aspects"] = -0.15 * LOG_ASPECTS**2  # log odds
+    roundness: Float[Array, ""] = 1.0  # see `family`
+    noise: Float[Array, ""] = 0.01  # in a label's sides, as a share of its size
+    caution: Float[Array, ""] = 0.0  # the lead in fitness that a box needs over its label
 
 
 class Fit(NamedTuple):
@@ -54,7 +54,8 @@ def prior(
     same, crossed = xp.cosh(log_aspect - hint[..., 0]), xp.cosh(log_aspect + hint[..., 0])
     divergence = same + (crossed - same) * xp.sin(off) ** 2 - 1
     pull = HINT_STRENGTH * hint[..., 2] * xp.log1p(divergence / _HINT_TOLERANCE)
-    tents = xp.maximum(1 - abs(xp.minimum(log_aspect, 3)[..., None] - LOG_ASPECTS) * 10, 0)
+    nearest = xp.clip(log_aspect, 0, LOG_ASPECTS[-1])[..., None]
+    tents = xp.maximum(1 - abs(nearest - LOG_ASPECTS) / LOG_ASPECTS[1], 0)  # interpolates
     return tents @ aspect_prior - pull
 
 
@@ -111,16 +112,22 @@ def least_risk(
     expected = geometry.rotated_iou(choices[:, None], choices[1:]).mean(axis=1)
     lead = grid.max() - grid[len(grid) // 2]
     best = jnp.where(lead >= model.caution, expected.argmax(), 0)
-    box = choices[best]
-    # The draws know nothing of a poor fit, coarse pixels, or the slack in a label.
-    doubt = (
-        0.006 * (10 - jnp.clip(top, 0, 14))
-        + 0.5 / (box[2:4].min() * patch.scale + 1)
-        + 2 * (model.noise - 0.008)
-        + 0.16 * (model.roundness - 1)
-        + 0.05 * patch.cut.max()
+    confidence = expected[best] - _doubt(choices[best], problem, top)
+    return Fit(choices[best], jnp.clip(confidence, 0.01, 1))
+
+
+def _doubt(box: Float[Array, " 5"], problem: Problem, top: Float[Array, ""]) -> Float[Array, ""]:
+    """IoU lost to what the draws cannot show: a poor fit, coarse pixels, and slack labels."""
+    patch, model, _ = problem
+    pixel, tilt = 1 / (box[2:4].min() * patch.scale + 1), abs(jnp.sin(2 * box[4]))
+    return (
+        0.007 * (11 - jnp.clip(top, 0, 14))
+        + 0.1 * pixel
+        + tilt * (0.02 + 0.35 * pixel)  # the label itself fixes the sides of an upright box
+        + 1.2 * model.noise
+        + 0.17 * (model.roundness - 1)
+        + 0.06 * patch.cut.max()
     )
-    return Fit(box, jnp.clip(expected[best] - doubt, 0.01, 1))
 
 
 def draw(
