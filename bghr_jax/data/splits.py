@@ -45,7 +45,7 @@ def assign_splits(
         for image in (image for image in layout.images if image not in taken):
             if image in labelled and not found.splits_declared:
                 splits.setdefault(UNLISTED, []).append(image)
-            else:
+            elif layout.holds_images(image.parent) or layout.split(image.parent):  # not previews
                 findings.warn("images in no split, left out", image)
     for image in splits.get(UNLISTED, ()):
         findings.warn(f"images in no split, put in one called `{UNLISTED}`", image)

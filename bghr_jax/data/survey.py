@@ -13,7 +13,8 @@ _LABEL_SUFFIXES = (".txt", ".xml", ".json")
 _LABEL_FOLDERS = ("annotations", "labels", "labeltxt")  # whose images lie one folder up
 _CLASS_LISTS = ("classes.txt", "labels.txt", "obj.names", "_darknet.labels", "data.yaml")
 _SIDE_FILE = re.compile(
-    r"(readme|licen[cs]e|task[12]_).*|.*\.(cache|md|html|ya?ml|zip|aux\.xml|ovr|[a-z]{2}w)", re.I
+    r"(readme|licen[cs]e|task[12]_).*|.*\.(cache|md|html|jsonl|ya?ml|zip|aux\.xml|ovr|[a-z]{2}w)",
+    re.I,
 )
 _PUBLIC_SETS = {
     "dota": "Get DOTA-v1.0 from https://captain-whu.github.io/DOTA/dataset.html and unpack it as "
