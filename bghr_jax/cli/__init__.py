@@ -9,6 +9,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from bghr_jax.cli.settings import gather_overrides
 from bghr_jax.errors import InputError
 
 COMMANDS = {
@@ -32,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    args = parser.parse_args(argv)
+    args = parser.parse_args(gather_overrides(argv))
     try:
         return args.run(args)
     except (InputError, OSError) as error:

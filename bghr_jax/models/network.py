@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray, Shaped
+from jaxtyping import Array, Float, Shaped
 
 from bghr_jax.models.conv import portable_convolutions
 from bghr_jax.models.corrector import Corrector
@@ -81,11 +81,14 @@ class Network(nn.Module):
         return self.corrector(maps, boxes)
 
     @nn.nowrap
-    def random_variables(self, key: PRNGKeyArray) -> Variables:
+    def random_variables(self, seed: int) -> Variables:
+        """Fresh weights, as NumPy arrays."""
+
         def every_layer(network: Network) -> None:
             outputs = network(jnp.zeros((1, 32, 32, 3)))
             if network.corrects:
                 network.correct(outputs.maps, jnp.ones((1, 1, 5)))
 
         with portable_convolutions(True):
-            return jax.jit(nn.init(every_layer, self))(key)
+            variables = jax.jit(nn.init(every_layer, self))(jax.random.key(seed, impl="rbg"))
+        return jax.tree.map(np.array, variables)

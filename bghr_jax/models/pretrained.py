@@ -1,6 +1,7 @@
 """ImageNet weights for the backbone, from the Hugging Face hub or a local file."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +22,9 @@ def with_pretrained_backbone(variables: Variables, config: NetworkConfig) -> Var
     source = _read(config.weights)
     flat = traverse_util.flatten_dict(variables)
     for path, fresh in flat.items():
-        _, part, *layers, leaf = path
-        if part != "backbone" or _stage(layers[0]) > config.pretrained_stages:
+        if not is_pretrained(path[1:], config):
             continue
-        name = _torchvision_name(layers, leaf)
+        name = _torchvision_name(path[2:-1], path[-1])
         value = source.get(name, np.empty(0))
         value = value.transpose(2, 3, 1, 0) if value.ndim == 4 else value
         if value.shape != fresh.shape:
@@ -33,16 +33,19 @@ def with_pretrained_backbone(variables: Variables, config: NetworkConfig) -> Var
     return traverse_util.unflatten_dict(flat)
 
 
-def _stage(layer: str) -> int:
-    match = re.match(r"layer(\d)", layer)
-    return int(match[1]) if match else 0
+def is_pretrained(path: Sequence[str], config: NetworkConfig) -> bool:
+    """Whether the variable at this path within its collection starts from `config.weights`."""
+    stage = int(match[1]) if (match := re.match(r"layer(\d)", path[1])) else 0
+    return bool(config.weights) and path[0] == "backbone" and stage <= config.pretrained_stages
 
 
-def _torchvision_name(layers: list[str], leaf: str) -> str:
+def _torchvision_name(layers: Sequence[str], leaf: str) -> str:
     layer = ".".join(layers).replace("_", ".")
     if leaf == "kernel":
         return layer.replace("downsample", "downsample.0") + ".weight"
-    return layer.replace("downsample", "downsample.1").replace("conv", "bn") + "." + _NORM_NAMES[leaf]
+    return (
+        layer.replace("downsample", "downsample.1").replace("conv", "bn") + "." + _NORM_NAMES[leaf]
+    )
 
 
 def _read(weights: str) -> dict[str, np.ndarray]:

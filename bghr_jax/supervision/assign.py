@@ -25,7 +25,9 @@ def centre_sampling(
     return smallest_object(chosen, targets)
 
 
-def offsets(points: Float[Array, "*#batch 2"], boxes: Float[Array, "*#batch 5"]) -> tuple[Array, Array]:
+def offsets(
+    points: Float[Array, "*#batch 2"], boxes: Float[Array, "*#batch 5"]
+) -> tuple[Array, Array]:
     """How far each point is from the centre, along the box's `w` and along its `h`."""
     x, y = points[..., 0] - boxes[..., 0], points[..., 1] - boxes[..., 1]
     cos, sin = jnp.cos(boxes[..., 4]), jnp.sin(boxes[..., 4])

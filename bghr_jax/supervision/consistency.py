@@ -16,7 +16,9 @@ Form = Literal["printed", "h2rbox", "direct"]
 Minimum = Literal["batch", "location"]
 
 
-def partners(grid: Grid, turn: Scalar | float) -> tuple[Int[Array, " cells"], Bool[Array, " cells"]]:
+def partners(
+    grid: Grid, turn: Scalar | float
+) -> tuple[Int[Array, " cells"], Bool[Array, " cells"]]:
     """Eq. 1: where each cell lands on its own level of the turned view, and whether it does."""
     landed = rotate(jnp.asarray(grid.points) - grid.side / 2, turn) + grid.side / 2
     column, row = jnp.floor(landed / grid.strides[:, None]).astype(int).T
@@ -31,7 +33,12 @@ def branches(target: Boxes, seen: Boxes, form: Form) -> tuple[Values, Values]:
     `printed` is the paper's, whose second branch vanishes for the target's mirror image in the
     diagonal. `h2rbox` vanishes for the same box with its sides swapped. `direct` has one branch.
     """
-    size, angle, seen_size, seen_angle = target[..., 2:4], target[..., 4], seen[..., 2:4], seen[..., 4]
+    size, angle, seen_size, seen_angle = (
+        target[..., 2:4],
+        target[..., 4],
+        seen[..., 2:4],
+        seen[..., 4],
+    )
     first = _size_loss(size, seen_size) + abs(jnp.sin(angle - seen_angle))
     if form == "direct":
         return first, first

@@ -22,7 +22,9 @@ def best_predictions(
 ) -> Float[Array, "objects 5"]:
     """PRA: for each label, the best-matching box predicted from inside it, on any level."""
     scores = match_scores(prediction, targets, alpha, beta)
-    return prediction.boxes[jnp.where(assign.inside(grid, targets.boxes), scores, -jnp.inf).argmax(1)]
+    return prediction.boxes[
+        jnp.where(assign.inside(grid, targets.boxes), scores, -jnp.inf).argmax(1)
+    ]
 
 
 def afsm(

@@ -25,7 +25,9 @@ class Grid(NamedTuple):
         cells = np.concatenate([np.mgrid[:n, :n][::-1].reshape(2, -1).T for n in counts])
         cell_strides = np.repeat(strides, counts**2).astype(np.float32)
         first = np.repeat(np.cumsum(counts**2) - counts**2, counts**2)
-        return cls((cells.astype(np.float32) + 0.5) * cell_strides[:, None], cell_strides, first, side)
+        return cls(
+            (cells.astype(np.float32) + 0.5) * cell_strides[:, None], cell_strides, first, side
+        )
 
 
 class Targets(NamedTuple):

@@ -11,10 +11,14 @@ def build(config: MethodConfig) -> Method:
         labels=labels.seeded,
         views=views.single,
         coder=coders.centre_and_log_shape(),
-        positives=partial(mine.best_cells, count=config.cells, alpha=config.alpha, beta=config.beta),
+        positives=partial(
+            mine.best_cells, count=config.cells, alpha=config.alpha, beta=config.beta
+        ),
         class_loss=losses.class_follows_iou,
         box_loss=partial(losses.box_by_confidence, trust=config.trust),
-        correction_loss=partial(correction.correction_loss, trust=config.trust) if config.corrector else None,
+        correction_loss=partial(correction.correction_loss, trust=config.trust)
+        if config.corrector
+        else None,
         needs_seeds=True,
         any_angle=True,
     )

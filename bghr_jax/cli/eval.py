@@ -1,0 +1,85 @@
+"""`bghr eval`."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bghr_jax.cli.options import add_data_options, dataset_from
+from bghr_jax.cli.settings import add_workdir, detector_from
+from bghr_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from bghr_jax.cli.terminal import Terminal
+    from bghr_jax.metrics import Scores
+
+_DEFAULT_SPLITS = ("val", "test")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add_workdir(parser)
+    add("--results", type=Path, metavar="DIR", help="score these Task1_<class>.txt files instead")
+    add_data_options(parser)
+    add("--split", metavar="NAME", help="default: val, else test")
+    add("--json", type=Path, metavar="FILE", help="write the scores here too")
+    add("--protocol", choices=("devkit", "mmrotate"), default="devkit", help="default: devkit")
+    add("--ap", choices=("11-point", "area"), default="11-point", help="default: 11-point")
+
+
+def run(args: argparse.Namespace) -> int:
+    from bghr_jax.cli.terminal import Terminal
+
+    terminal = Terminal()
+    scores = _score_results(args) if args.results else _score_run(args, terminal)
+    terminal.scores(scores)
+    if args.json:
+        args.json.parent.mkdir(parents=True, exist_ok=True)
+        args.json.write_text(json.dumps(scores.to_json(), indent=1) + "\n")
+    return 0
+
+
+def _score_results(args: argparse.Namespace) -> "Scores":
+    from bghr_jax import metrics
+    from bghr_jax.data.formats.task1 import read_results
+    from bghr_jax.data.reading import select_split
+
+    dataset = dataset_from(args, need_images=False)
+    _, samples = select_split(dataset, args.split, _DEFAULT_SPLITS)
+    found = read_results(args.results, [sample.name for sample in samples], dataset.classes)
+    truth = [sample.objects for sample in samples]
+    return metrics.score(truth, found, dataset.classes, args.protocol, args.ap)
+
+
+def _score_run(args: argparse.Namespace, terminal: "Terminal") -> "Scores":
+    from bghr_jax import evaluation
+    from bghr_jax.data import files
+    from bghr_jax.data.reading import select_split, with_classes
+    from bghr_jax.data.sources import read_data, read_validation_data
+
+    detector = detector_from(args)
+    stored = detector.config.data
+    if args.data or args.labels or args.images:
+        images = args.images or (None if args.data else stored.images)
+        dataset = read_data(args.data or stored.path, args.labels, images)
+    else:
+        dataset = read_validation_data(stored)
+    dataset = with_classes(dataset, detector.classes)
+    for warning in dataset.warnings:
+        terminal.warn(warning)
+    split, samples = select_split(dataset, args.split, _DEFAULT_SPLITS)
+    terminal.say(f"Scoring {args.workdir} on the {len(samples):,} images of the split {split}")
+    with terminal.bar("Detecting", len(samples)) as advance:
+        result = evaluation.evaluate(detector, samples, args.protocol, args.ap, advance)
+    if result.scores is None:
+        raise InputError(
+            f"the split {split} has no labelled object to score. For a submission, "
+            "use `bghr predict --format task1 --min-score 0`."
+        )
+    page = args.workdir / f"report-{files.safe_name(split)}.html"
+    try:
+        evaluation.write_report(page, args.workdir, detector, result, {"Split": split})
+        terminal.say(f"Report: {page}")
+    except OSError as error:  # a run folder may be someone else's
+        terminal.warn(f"no report was written: {error}")
+    return result.scores

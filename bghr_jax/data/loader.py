@@ -1,0 +1,94 @@
+"""Training batches. A batch depends only on the seed and its number, so resuming is exact."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import grain
+import numpy as np
+from jaxtyping import Float, Int, UInt8
+
+from bghr_jax.data.tiles import LabelledTile
+from bghr_jax.models.network import MEAN_COLOUR
+from bghr_jax.supervision.records import Targets
+
+_BYTES_KEPT_IN_MEMORY = 1 << 30
+_SMALLEST_BUCKET, _BUCKET_RATIO = 32, 8
+_THREADS = 4
+
+
+class Batch(NamedTuple):
+    images: UInt8[np.ndarray, "*batch h w 3"]
+    extents: Float[np.ndarray, "*batch 2"]  # each tile's width and height within the padding
+    targets: Targets
+
+
+@dataclasses.dataclass(frozen=True)
+class Loader:
+    tiles: Sequence[LabelledTile]
+    pixels: Callable[[int], UInt8[np.ndarray, "h w 3"]]
+    canvas: tuple[int, int]  # the width and height that tiles are padded to
+    batch_size: int  # over all hosts
+    seed: int
+    host: int = 0
+    hosts: int = 1
+
+    def tile_numbers(self, batch: int) -> Int[np.ndarray, " batch_size"]:
+        return self._order[batch]
+
+    def batches(self, objects: Targets, start: int, stop: int) -> Iterator[Batch]:
+        """This host's share of each batch. `objects` has a row for every object of the set."""
+        dataset = self._order[start:stop].map(functools.partial(self._load, objects))
+        return iter(dataset.to_iter_dataset(grain.ReadOptions(_THREADS, 2 * _THREADS)))
+
+    @functools.cached_property
+    def buckets(self) -> list[int]:
+        """The object counts that batches are padded to. Each costs one compilation."""
+        most = max(len(tile.rows) for tile in self.tiles)
+        sizes = [-(-most // 8) * 8]
+        while sizes[0] >= _BUCKET_RATIO * _SMALLEST_BUCKET:
+            sizes.insert(0, sizes[0] // _BUCKET_RATIO)
+        return sizes
+
+    @functools.cached_property
+    def _order(self) -> grain.MapDataset:
+        tiles = grain.MapDataset.range(len(self.tiles))
+        return tiles.shuffle(self.seed).repeat().batch(self.batch_size)
+
+    @functools.cached_property
+    def _padded(self) -> Callable[[int], UInt8[np.ndarray, "h w 3"]]:
+        blank = np.full((*self.canvas[::-1], 3), MEAN_COLOUR.round(), np.uint8)
+
+        def padded(number: int) -> UInt8[np.ndarray, "h w 3"]:
+            pixels = self.pixels(number)
+            if pixels.shape == blank.shape:
+                return pixels
+            image = blank.copy()
+            image[: pixels.shape[0], : pixels.shape[1]] = pixels
+            return image
+
+        fits = len(self.tiles) * blank.size <= _BYTES_KEPT_IN_MEMORY
+        return functools.cache(padded) if fits else padded
+
+    def _load(self, objects: Targets, numbers: Int[np.ndarray, " batch_size"]) -> Batch:
+        most = max(len(self.tiles[number].rows) for number in numbers)  # the same on every host
+        bucket = next(size for size in self.buckets if size >= most)
+        share = np.split(numbers, self.hosts)[self.host].tolist()
+        targets = [_padded_targets(objects, self.tiles[number], bucket) for number in share]
+        return Batch(
+            np.stack([self._padded(number) for number in share]),
+            np.array([self.tiles[number].tile.size for number in share], np.float32),
+            Targets(*map(np.stack, zip(*targets, strict=True))),
+        )
+
+
+def _padded_targets(objects: Targets, labelled: LabelledTile, bucket: int) -> list[np.ndarray]:
+    boxes, labels, confidence, ignore, angle_free = (np.asarray(c)[labelled.rows] for c in objects)
+    boxes = labelled.tile.boxes_from_image(boxes).astype(np.float32)
+    columns = boxes, labels, confidence, ignore | labelled.cut, angle_free
+    padded = []
+    for column, fill in zip(columns, (1, -1, 0, False, False), strict=True):
+        padded.append(np.full((bucket, *column.shape[1:]), fill, column.dtype))
+        padded[-1][: len(column)] = column
+    return padded

@@ -1,0 +1,116 @@
+"""Scoring a detector on labelled images, and the page that shows the result."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+
+from bghr_jax import metrics, runs
+from bghr_jax.data.images import open_image
+from bghr_jax.data.records import Detections, Sample
+from bghr_jax.data.tiles import tiles_of
+from bghr_jax.geometry import rotate, wrap_angle
+from bghr_jax.inference.detector import CONFIDENT, Detector
+from bghr_jax.predicting import draw_detections
+from bghr_jax.report import draw, pages
+
+_TURN = np.radians(30)
+_IMAGES_TURNED = 24
+_LONG = 1.5  # the aspect ratio from which a box has a clear direction
+_IMAGES_PICTURED, _PICTURE_SIDE = 12, 384
+
+
+class Evaluation(NamedTuple):
+    samples: Sequence[Sample]
+    detections: Sequence[Detections]
+    scores: metrics.Scores | None  # None if the images have no labels
+
+
+def evaluate(
+    detector: Detector,
+    samples: Sequence[Sample],
+    protocol: str = "devkit",
+    interpolation: str = "11-point",
+    on_progress: Callable[[float], object] = lambda images: None,
+) -> Evaluation:
+    detections = detector.predict_many([sample.image for sample in samples], 0, on_progress)
+    truth = [sample.objects for sample in samples]
+    if all((objects.ignore | objects.difficult).all() for objects in truth):
+        return Evaluation(samples, detections, None)
+    scores = metrics.score(truth, detections, detector.classes, protocol, interpolation)
+    return Evaluation(samples, detections, scores)
+
+
+def turn_error(detector: Detector, samples: Sequence[Sample]) -> float | None:
+    """The median error, in degrees, with which long boxes follow an image turned by 30 degrees.
+
+    It needs no rotated label. A detector that has learnt no angles is about 30 degrees out.
+    """
+    with_objects = [sample for sample in samples if len(sample.objects)]
+    chosen = with_objects[:: len(with_objects) // _IMAGES_TURNED + 1]
+    errors = [np.zeros(0)]
+    for sample in chosen:
+        windows = [tile.window for tile in tiles_of(sample.size, detector.config.tiling)]
+        corner = sample.objects.hboxes[0, :2]
+        window = min(windows, key=lambda w: np.abs(np.add(w[:2], w[2:]) / 2 - corner).max())
+        with open_image(sample.image, detector.scaling) as raster:
+            image = raster.read(window)
+        size = image.shape[1::-1]
+        middle = np.divide(size, 2)
+        matrix = cv2.getRotationMatrix2D(middle - 0.5, -np.degrees(_TURN), 1)
+        turned = cv2.warpAffine(image, matrix, size, borderMode=cv2.BORDER_REFLECT)
+        before, after = (found.boxes for found in detector.predict_many([image, turned]))
+        before = before[before[:, 2] > _LONG * before[:, 3]]
+        if len(before) and len(after):
+            moved = rotate(before[:, :2] - middle, _TURN) + middle
+            gaps = np.linalg.norm(moved[:, None] - after[:, :2], axis=-1)
+            error = wrap_angle(after[gaps.argmin(1), 4] - before[:, 4] - _TURN)
+            errors.append(abs(error[gaps.min(1) < before[:, 2] / 4]))
+    found = np.concatenate(errors)
+    return float(np.degrees(np.median(found))) if len(found) else None
+
+
+def write_report(
+    path: Path, workdir: Path, detector: Detector, result: Evaluation, facts: Mapping[str, str]
+) -> None:
+    facts = {"Method": detector.config.method.name, **facts}
+    if (error := turn_error(detector, result.samples)) is not None:
+        facts["Following a turn"] = (
+            f"Long boxes follow an image turned by 30° with a median error of {error:.1f}°. "
+            "A detector that has learnt no angles is about 30° out."
+        )
+    pages.write_report(
+        path,
+        title=workdir.resolve().name,
+        classes=detector.classes,
+        scaling=detector.scaling,
+        history=read_history(workdir),
+        samples=result.samples if result.scores else [],
+        detections=result.detections if result.scores else [],
+        scores=result.scores,
+        facts=facts,
+    )
+
+
+def write_picture(path: Path, detector: Detector, result: Evaluation) -> None:
+    """A contact sheet of confident detections."""
+    pictures = []
+    for index in range(0, len(result.samples), -(-len(result.samples) // _IMAGES_PICTURED)):
+        sample, found = result.samples[index], result.detections[index]
+        found = Detections(*(column[found.scores >= CONFIDENT] for column in found))
+        pictures.append(draw_detections(detector, sample, found, _PICTURE_SIDE / max(sample.size)))
+    draw.save_picture(path, draw.contact_sheet(pictures))
+
+
+def read_history(workdir: Path) -> list[dict[str, Any]]:
+    """The rows of the run's log. One that a kill cut short is left out."""
+    path = workdir / runs.METRICS
+    return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
+
+
+def logged(scores: metrics.Scores) -> dict[str, float]:
+    """The scores as a row of the run's log."""
+    return {"val/ap50": scores.ap50, "val/ap75": scores.ap75, "val/ap": scores.ap}

@@ -1,0 +1,185 @@
+"""A trained detector, for images of any size."""
+
+import collections
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from bghr_jax import runs, runtime
+from bghr_jax.config import Config
+from bghr_jax.data.images import PixelScaling, open_image
+from bghr_jax.data.records import Detections, Sample
+from bghr_jax.data.tiles import Tile, tiles_of
+from bghr_jax.errors import InputError
+from bghr_jax.inference.hints import hints_for
+from bghr_jax.inference.merging import merge
+from bghr_jax.inference.tile import Found, TileDetector
+from bghr_jax.models import Variables
+from bghr_jax.models.network import MEAN_COLOUR
+
+Image = Path | str | np.ndarray
+
+CONFIDENT = 0.3
+_THREADS = min(os.cpu_count() or 1, 12)
+_TILES_READ_AHEAD = 16  # an image with more is read tile by tile, as the device takes them
+_CANVAS_SHARES = (1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)  # of the tile size; each costs one compilation
+
+_detect = jax.jit(TileDetector.__call__, static_argnums=0)
+
+
+class _Piece(NamedTuple):
+    image: int
+    tile: Tile
+    canvas: UInt8[np.ndarray, "side side 3"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Detector:
+    config: Config
+    classes: tuple[str, ...]
+    scaling: PixelScaling
+    variables: Variables = dataclasses.field(repr=False)
+
+    def predict(self, image: Image, min_score: float = CONFIDENT) -> Detections:
+        """The objects in a file or an RGB array, best first. `labels` index `self.classes`."""
+        return self.predict_many([image], min_score)[0]
+
+    def predict_many(
+        self,
+        images: Sequence[Image],
+        min_score: float = CONFIDENT,
+        on_progress: Callable[[float], object] = lambda images: None,
+        on_error: Callable[[int, Exception], object] | None = None,
+    ) -> list[Detections]:
+        """With `on_error`, an image that cannot be read is reported to it and gets no boxes."""
+        parts: dict[int, list[tuple[Tile, Detections]]] = collections.defaultdict(list)
+        layouts: dict[int, tuple[tuple[int, int], int]] = {}
+        results = [Detections(np.zeros((0, 5)), np.zeros(0), np.zeros(0, int))] * len(images)
+        for piece, found in self._run(self._pieces(images, layouts, on_error)):
+            size, count = layouts[piece.image]
+            wanted = (found.scores > 0) & (found.scores >= min_score)
+            parts[piece.image].append((piece.tile, Detections(*(c[wanted] for c in found))))
+            if len(parts[piece.image]) == count:
+                results[piece.image] = merge(parts.pop(piece.image), size, self.config)
+            on_progress(1 / count)
+        return results
+
+    def hints(
+        self, samples: Sequence[Sample], classes: Sequence[str]
+    ) -> list[Float[np.ndarray, "n 6"]]:
+        """For each horizontal label, the detection that fits it best and a weight from 0 to 1."""
+        own = np.array([self.classes.index(c) if c in self.classes else -1 for c in classes])
+        found = self.predict_many([sample.image for sample in samples], min_score=0)
+        return [
+            hints_for(sample.objects.hboxes, own[sample.objects.labels], detections)
+            for sample, detections in zip(samples, found, strict=True)
+        ]
+
+    def _pieces(
+        self,
+        images: Sequence[Image],
+        layouts: dict[int, tuple[tuple[int, int], int]],
+        on_error: Callable[[int, Exception], object] | None,
+    ) -> Iterator[_Piece]:
+        def cut(index: int) -> Iterator[_Piece]:
+            with open_image(images[index], self.scaling) as raster:
+                tiles = tiles_of(raster.size, self.config.tiling)
+                layouts[index] = raster.size, len(tiles)
+                for tile in tiles:
+                    yield _Piece(index, tile, self._on_canvas(raster.read(*tile)))
+
+        def start(index: int) -> tuple[list[_Piece], Iterator[_Piece]]:
+            pieces = cut(index)
+            return [
+                piece for _, piece in zip(range(_TILES_READ_AHEAD), pieces, strict=False)
+            ], pieces
+
+        for index, started in enumerate(_ahead(start, range(len(images)))):
+            try:
+                for pieces in started.result():
+                    yield from pieces
+            except (InputError, OSError) as error:
+                if on_error is None:
+                    raise
+                on_error(index, error)
+
+    def _on_canvas(self, pixels: UInt8[np.ndarray, "h w 3"]) -> UInt8[np.ndarray, "side side 3"]:
+        """GroupNorm's statistics include the padding, so with it every tile is padded as in training."""
+        size, (height, width, _) = self.config.tiling.size, pixels.shape
+        shares = (1,) if self.config.network.group_norm else _CANVAS_SHARES
+        side = next(
+            s for share in shares if (s := -(-int(size * share) // 32) * 32) >= max(height, width)
+        )
+        if height == width == side:
+            return pixels
+        canvas = _blank(side).copy()
+        canvas[:height, :width] = pixels
+        return canvas
+
+    def _run(self, pieces: Iterable[_Piece]) -> Iterator[tuple[_Piece, Found]]:
+        """Keeps one batch on the device while the one before it is unpacked."""
+        detector = TileDetector(self.config, self.classes)
+        running: collections.deque[tuple[list[_Piece], Found]] = collections.deque()
+
+        def unpack() -> Iterator[tuple[_Piece, Found]]:
+            batch, found = running.popleft()
+            return zip(batch, map(Found, *jax.device_get(found)), strict=False)
+
+        for batch, tiles in _batches(pieces):
+            running.append((batch, _detect(detector, self.variables, tiles)))
+            if len(running) > 1:
+                yield from unpack()
+        if running:
+            yield from unpack()
+
+
+def load(workdir: Path | str) -> Detector:
+    """The detector that `bghr train` left in a folder."""
+    runtime.prepare()
+    run, weights = runs.read_run(Path(workdir)), runs.read_weights(Path(workdir))
+    return Detector(run.config, run.classes, run.scaling, jax.device_put(weights))
+
+
+def _batches(pieces: Iterable[_Piece]) -> Iterator[tuple[list[_Piece], np.ndarray]]:
+    """Pieces of one canvas size, with their pixels stacked to that size's fixed batch."""
+    pixels_per_batch = 512**2 if jax.default_backend() == "cpu" else 8 * 1024**2
+    waiting: dict[int, list[_Piece]] = collections.defaultdict(list)
+
+    def batch_size(side: int) -> int:
+        return min(max(pixels_per_batch // side**2, 1), 16)
+
+    def take(side: int) -> tuple[list[_Piece], np.ndarray]:
+        batch = waiting.pop(side)
+        padding = [_blank(side)] * (batch_size(side) - len(batch))
+        return batch, np.stack([piece.canvas for piece in batch] + padding)
+
+    for piece in pieces:
+        side = len(piece.canvas)
+        waiting[side].append(piece)
+        if len(waiting[side]) == batch_size(side):
+            yield take(side)
+    yield from map(take, list(waiting))
+
+
+@functools.cache
+def _blank(side: int) -> UInt8[np.ndarray, "side side 3"]:
+    return np.full((side, side, 3), MEAN_COLOUR.round(), np.uint8)
+
+
+def _ahead(function: Callable, items: Iterable) -> Iterator[Future]:
+    """Calls `function` in threads, a bounded way ahead of the consumer."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        started: collections.deque[Future] = collections.deque()
+        for item in items:
+            started.append(pool.submit(function, item))
+            if len(started) > _THREADS:
+                yield started.popleft()
+        yield from started

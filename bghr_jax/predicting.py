@@ -1,0 +1,65 @@
+"""Detections for image files, written in a format that other tools read."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from bghr_jax.data import writing
+from bghr_jax.data.decoding import read_header
+from bghr_jax.data.destination import Destination
+from bghr_jax.data.images import open_image
+from bghr_jax.data.records import Detections, Sample
+from bghr_jax.errors import InputError
+from bghr_jax.inference.detector import Detector
+from bghr_jax.report import draw
+
+_LARGEST_PICTURE = 4096
+
+
+def predict_files(
+    detector: Detector,
+    images: Mapping[str, Path],
+    out: Path,
+    format: str,
+    min_score: float,
+    pictures: bool,
+    on_progress: Callable[[float], object],
+) -> tuple[list[Sample], list[str]]:
+    """The images that were done, and a message for each that was not."""
+    writing.check_detections_output(images, detector.classes, out, format)
+    Destination(out, "detections").check(map(_picture_name, images if pictures else ()))
+    failed: dict[int, Exception] = {}
+    found = detector.predict_many(list(images.values()), min_score, on_progress, failed.__setitem__)
+    done = [
+        (Sample(name, path, read_header(path)[0], writing.detections_to_objects(one)), one)
+        for index, ((name, path), one) in enumerate(zip(images.items(), found, strict=True))
+        if index not in failed
+    ]
+    samples, problems = [sample for sample, _ in done], list(map(str, failed.values()))
+    try:
+        writing.write_detections(samples, detector.classes, out, format)
+    except InputError as error:  # images that cannot be placed on a map; the others are written
+        problems.append(str(error))
+    if pictures:
+        with Destination(out, "detections") as destination:
+            for sample, one in done:
+                destination.write(_picture_name(sample.name), _picture(detector, sample, one))
+    return samples, problems
+
+
+def _picture_name(name: str) -> str:
+    return f"pictures/{name}.jpg"
+
+
+def _picture(detector: Detector, sample: Sample, found: Detections) -> bytes:
+    zoom = min(_LARGEST_PICTURE / max(sample.size), 1)
+    return draw.encode(draw_detections(detector, sample, found, zoom), ".jpg")
+
+
+def draw_detections(
+    detector: Detector, sample: Sample, found: Detections, zoom: float
+) -> draw.Image:
+    size = max(round(sample.size[0] * zoom), 1), max(round(sample.size[1] * zoom), 1)
+    with open_image(sample.image, detector.scaling) as raster:
+        image = raster.read(size=size)
+    boxes = found.boxes * [zoom, zoom, zoom, zoom, 1]
+    return draw.draw_boxes(image, boxes, found.labels, detector.classes, found.scores)

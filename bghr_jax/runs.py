@@ -1,0 +1,89 @@
+"""A run's folder: what it was trained on and with, and its weights. Nothing in it is code."""
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import safetensors
+import safetensors.numpy
+from flax import traverse_util
+
+from bghr_jax.config import Config
+from bghr_jax.data.images import PixelScaling
+from bghr_jax.errors import InputError
+from bghr_jax.models import Variables
+
+FORMAT = 1
+RUNS = Path("runs")
+RECORD, WEIGHTS, CHECKPOINTS = "run.json", "weights.safetensors", "checkpoints"
+METRICS, EVENTS, REPORT, PICTURE = "metrics.jsonl", "events", "report.html", "detections.jpg"
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    format: int
+    config: Config  # with every automatic setting chosen
+    requested: dict[str, Any]  # the settings as they were given
+    classes: tuple[str, ...]
+    scaling: PixelScaling
+    fingerprint: str  # of the training images and labels
+    versions: dict[str, str]
+
+
+def write_run(workdir: Path, run: Run) -> None:
+    write_whole(workdir / RECORD, json.dumps(dataclasses.asdict(run), indent=1).encode())
+
+
+def read_run(workdir: Path) -> Run:
+    path = workdir / RECORD
+    if not path.is_file():
+        raise InputError(f"{workdir}: not a run folder; it has no {RECORD}")
+    try:
+        record = json.loads(path.read_bytes())
+        if record["format"] > FORMAT:
+            raise InputError(f"{workdir}: written by a newer release; upgrade bghr-jax to open it")
+        return msgspec.convert(record, Run)
+    except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
+        raise InputError(f"{path}: damaged: {error}") from error
+
+
+def write_weights(workdir: Path, variables: Variables) -> None:
+    flat = traverse_util.flatten_dict(variables, sep="/")
+    arrays = {name: np.ascontiguousarray(value) for name, value in flat.items()}
+    write_whole(workdir / WEIGHTS, safetensors.numpy.save(arrays))
+
+
+def read_weights(workdir: Path) -> Variables:
+    path = workdir / WEIGHTS
+    if not path.is_file():
+        raise InputError(f"{workdir}: has no weights yet; repeat its `bghr train` command")
+    try:
+        return traverse_util.unflatten_dict(safetensors.numpy.load_file(path), sep="/")
+    except safetensors.SafetensorError as error:
+        raise InputError(
+            f"{path}: damaged ({error}); repeat the run's `bghr train` command to write it again"
+        ) from error
+
+
+def newest_run() -> Path:
+    trained = list(RUNS.glob(f"*/{WEIGHTS}"))
+    if not trained:
+        raise InputError(f"no trained run under {RUNS}/; give its folder with --workdir")
+    return max(trained, key=lambda path: path.stat().st_mtime_ns).parent
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """A reader, or a crash, sees the old file or the new one."""
+    unfinished = path.with_name(f".{path.name}.unfinished")
+    try:
+        with unfinished.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)

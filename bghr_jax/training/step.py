@@ -1,0 +1,83 @@
+"""One training step: augmentation, views, losses and the update, compiled as one program."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Int
+
+from bghr_jax.config import Config
+from bghr_jax.data.loader import Batch
+from bghr_jax.models import Network, Variables
+from bghr_jax.supervision import Method
+from bghr_jax.supervision.augment import augment
+from bghr_jax.supervision.records import Scalar, Terms
+from bghr_jax.training.optimiser import build_optimiser
+
+_AXIS = "devices"
+
+
+class State(NamedTuple):
+    batches: Int[Array, ""]  # seen so far
+    params: optax.Params
+    average: optax.Params | None
+    optimiser: optax.OptState
+
+    def variables(self, fixed: Variables) -> Variables:
+        """The weights to detect with."""
+        return {"params": self.params if self.average is None else self.average, "fixed": fixed}
+
+
+Step = Callable[[State, Variables, Batch], tuple[State, Terms]]
+
+
+def first_state(params: optax.Params, config: Config, steps: int) -> State:
+    def build(params: optax.Params) -> State:
+        average = params if config.train.average else None
+        return State(jnp.int32(0), params, average, build_optimiser(config, steps).init(params))
+
+    # On the host: one compilation for the whole tree, and no two leaves share a donated buffer.
+    return jax.device_get(jax.jit(build)(params))
+
+
+def build_step(method: Method, network: Network, config: Config, steps: int) -> Step:
+    """The batch's leading axis runs over the local devices. The state is donated."""
+    optimiser, batches = build_optimiser(config, steps), steps * config.train.accumulate
+
+    def step(state: State, fixed: Variables, batch: Batch) -> tuple[State, Terms]:
+        # Draws depend on the seed, the step and the place in the global batch, not on the devices.
+        key = jax.random.fold_in(jax.random.key(config.seed), state.batches)
+        views_key, images_key = jax.random.split(key)
+        places = jax.lax.axis_index(_AXIS) * len(batch.images) + jnp.arange(len(batch.images))
+        keys = jax.vmap(lambda place: jax.random.split(jax.random.fold_in(images_key, place)))(
+            places
+        )
+        images, targets = jax.vmap(lambda *one: augment(*one, config.augment, method.any_angle))(
+            keys[:, 0], *batch
+        )
+
+        def loss(params: optax.Params) -> tuple[Scalar, Terms]:
+            variables, progress = {"params": params, "fixed": fixed}, state.batches / batches
+            terms = method.terms(
+                network, variables, images, targets, views_key, keys[:, 1], progress, _AXIS
+            )
+            total = jnp.stack([v for name, v in terms.items() if name.startswith("loss/")]).sum()
+            return total, terms | {"loss": total}
+
+        gradients, terms = jax.lax.psum(jax.grad(loss, has_aux=True)(state.params), _AXIS)
+        updates, optimiser_state = optimiser.update(gradients, state.optimiser, state.params)
+        params, average = optax.apply_updates(state.params, updates), state.average
+        if average is not None:
+            memory = config.train.average * state.batches  # grows with the run
+            average = optax.incremental_update(params, average, 1 / (1 + memory))
+        terms["watch/gradient"] = optax.tree.norm(gradients)
+        return State(state.batches + 1, params, average, optimiser_state), terms
+
+    return jax.pmap(step, _AXIS, in_axes=(None, None, 0), out_axes=None, donate_argnums=0)
+
+
+def shard(batch: Batch) -> Batch:
+    devices = jax.local_device_count()
+    return jax.tree.map(lambda x: x.reshape(devices, -1, *x.shape[1:]), batch)
