@@ -1,7 +1,11 @@
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
+
+# Tests keep their tiles and compiled programs apart from the user's.
+os.environ["BGHR_CACHE"] = str(Path(__file__).parents[1] / ".pytest_cache" / "bghr")
 
 
 @pytest.fixture(scope="session")
@@ -11,3 +15,36 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("BGHR_TEST_DATA is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def tiny_config(tmp_path_factory):
+    """The demo's method and network, on a few generated scenes, for a few steps."""
+    from bghr_jax.config import load_config, override
+    from bghr_jax.data import scenes
+
+    folder = tmp_path_factory.mktemp("scenes")
+    scenes.write_dataset(folder, {"train": 32, "val": 8}, 128)
+    changes = {
+        "data.path": str(folder),
+        "tiling.size": 128,
+        "tiling.overlap": 64,
+        "augment.crop": 96,
+        "method.angle_free": (),
+        "train.batch_size": 4,
+        "train.steps": 200,
+        "train.validations": 1,
+    }
+    return override(load_config("demo"), changes)
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tiny_config, tmp_path_factory):
+    """A finished run that finds objects. Copy it before changing it."""
+    from bghr_jax.cli.terminal import Terminal
+    from bghr_jax.training.loop import train
+
+    workdir = tmp_path_factory.mktemp("run")
+    with contextlib.redirect_stdout(None):
+        train(tiny_config, workdir, Terminal())
+    return workdir
