@@ -6,6 +6,7 @@ Each command is a module with `add_arguments` and `run`. Heavy imports wait unti
 
 import argparse
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -24,6 +25,8 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # class names, in any locale
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser("bghr", description="Rotated boxes from horizontal labels.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
