@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, UInt8
 from bghr_jax.data import files
 from bghr_jax.data.decoding import InMemory, Pixels, Size, Source, Window, may_be_deep, open_source
 from bghr_jax.errors import InputError
+from bghr_jax.geometry.boxes import Array
 
 _IMAGES_FITTED = 16
 _PERCENTILES = (0.5, 99.5)
@@ -97,8 +98,13 @@ class Raster:
         low, high = np.array(self._range, np.float32)
         if (low == low[0]).all() and (high == high[0]).all():
             low, high = low[:1], high[:1]  # keeps a grey image to one band
-        values = np.where(self._has_data(pixels), pixels, low).clip(low, high)
-        return np.rint((values - low) * (255 / (high - low))).astype(np.uint8, order="C")
+        values = np.where(self._has_data(pixels), pixels, low)
+        return stretch(values, low, high).astype(np.uint8, order="C")
+
+
+def stretch(values: Array, low: np.ndarray, high: np.ndarray) -> Array:
+    """Whole numbers from 0 at `low` to 255 at `high`. Takes NumPy or JAX arrays."""
+    return ((values.clip(low, high) - low) * (255 / (high - low))).round()
 
 
 def open_image(image: Path | str | np.ndarray, scaling: PixelScaling) -> Raster:
