@@ -7,6 +7,7 @@ functions; this module needs NumPy alone.
 """
 
 import argparse
+import contextlib
 import dataclasses
 import importlib
 import inspect
@@ -82,22 +83,30 @@ def measure(
     repeats: int = 25,
     budget: float = 2.0,
     environment: dict[str, str] | None = None,
+    turn: contextlib.AbstractContextManager | None = None,
 ) -> Timing:
     """Time a first call, then `repeats` more, stopping early after three once `budget` s is spent.
 
     Inputs are arrays, numbers or strings. `environment` adds variables to the contender's process.
+    The calls after the first are made inside `turn`, so that contenders can warm up side by side.
     """
     module = ".".join(Path(inspect.getfile(contender)).resolve().relative_to(ROOT).parts)[:-3]
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "inputs.npz"), **inputs)
         request = json.dumps([module, contender.__name__, folder, repeats, budget])
-        subprocess.run(
+        process = subprocess.Popen(
             [Path(python).absolute(), "-m", "benchmarks.timing", request],
             cwd=ROOT,
             env=os.environ | (environment or {}),
+            stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,  # some peers print as they work
-            check=True,
         )
+        while process.poll() is None and not Path(folder, "warm").exists():
+            time.sleep(0.05)
+        with turn or contextlib.nullcontext():
+            process.communicate()
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, process.args)
         with np.load(Path(folder, "result.npz")) as result:
             first, *later = result["seconds"].tolist()
             return Timing(first, later or [first], float(result["peak_mib"]), result["answer"])
@@ -138,6 +147,9 @@ def _serve(module: str, name: str, folder: str, repeats: int, budget: float) -> 
         start = time.perf_counter()
         result = job.run()
         seconds.append(time.perf_counter() - start)
+        if len(seconds) == 1:
+            Path(folder, "warm").touch()
+            sys.stdin.read()
     peak = _peak_mib()
     np.savez(Path(folder, "result.npz"), seconds=seconds, peak_mib=peak, answer=job.answer(result))
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import inspect
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
@@ -90,7 +91,8 @@ def override(config: Config, changes: Mapping[str, Any]) -> Config:
 
 
 def load_config(name: str) -> Config:
-    """Runs `get_config` of a Python file, or of the preset of that name."""
+    """Runs `get_config` of a Python file or a preset. `NAME:ROW` passes it the row's name."""
+    name, *row = [name] if Path(name).is_file() else name.rsplit(":", 1)
     presets = {path.stem: path for path in PRESETS.glob("[!_]*.py")}
     path = (
         Path(name)
@@ -100,7 +102,9 @@ def load_config(name: str) -> Config:
     if path is None:
         raise InputError(f"{name}: no such file or preset; presets: {', '.join(sorted(presets))}")
     get_config = runpy.run_path(str(path)).get("get_config")
-    config = get_config() if get_config else None
+    if row and get_config and not inspect.signature(get_config).parameters:
+        raise InputError(f"{name} has no rows; leave out `:{row[0]}`")
+    config = get_config(*row) if get_config else None
     if not isinstance(config, Config):
         raise InputError(f"{path}: needs a function get_config() that returns a Config")
     return config

@@ -55,7 +55,7 @@ def _score_run(args: argparse.Namespace, terminal: "Terminal") -> "Scores":
     from bghr_jax import evaluation
     from bghr_jax.data import files
     from bghr_jax.data.reading import select_split, with_classes
-    from bghr_jax.data.sources import read_data, read_validation_data
+    from bghr_jax.data.sources import read_data, read_validation_data, scored_splits
 
     detector = detector_from(args)
     stored = detector.config.data
@@ -67,7 +67,7 @@ def _score_run(args: argparse.Namespace, terminal: "Terminal") -> "Scores":
     dataset = with_classes(dataset, detector.classes)
     for warning in dataset.warnings:
         terminal.warn(warning)
-    split, samples = select_split(dataset, args.split, _DEFAULT_SPLITS)
+    split, samples = select_split(dataset, args.split, scored_splits(dataset, stored))
     terminal.say(f"Scoring {args.workdir} on the {len(samples):,} images of the split {split}")
     with terminal.bar("Detecting", len(samples)) as advance:
         result = evaluation.evaluate(detector, samples, args.protocol, args.ap, advance)

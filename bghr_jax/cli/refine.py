@@ -24,14 +24,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     import numpy as np
-    from rich.console import Console
-    from rich.progress import Progress
 
     import bghr_jax
-    from bghr_jax import refining, upgrading
+    from bghr_jax import refining, runtime, upgrading
+    from bghr_jax.cli.terminal import Terminal
     from bghr_jax.data.images import fit_scaling
     from bghr_jax.data.reading import distinct_samples
 
+    runtime.prepare()
     dataset = dataset_from(args)
     upgrading.check_output(dataset, args.out, args.format, [args.data, args.labels, args.images])
     samples = list(map(upgrading.hold_degenerate, distinct_samples(dataset.splits.values())))
@@ -41,12 +41,8 @@ def run(args: argparse.Namespace) -> int:
     else:
         scaling, hints = fit_scaling(sample.image for sample in samples), None
 
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("Refining", total=len(samples))
-        results = refining.refine_samples(
-            samples, scaling, hints, lambda images: progress.advance(bar, images)
-        )
+    with Terminal().bar("Refining", len(samples)) as advance:
+        results = refining.refine_samples(samples, scaling, hints, advance)
     upgrading.write_upgrade(dataset, samples, results, scaling, args.out, args.format)
 
     confidence = np.concatenate([np.zeros(0), *(result.confidence for result in results)])

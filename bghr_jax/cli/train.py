@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     preset = args.config or ("small" if args.data else "demo")
     config, terminal = _config(preset, args), Terminal()
     data = Path(config.data.path or "").name
-    name = re.sub(r"[^\w.+-]+", "_", f"{Path(preset).stem}-{data}-{config.method.name}")
+    name = re.sub(r"[^\w.+-]+", "_", f"{Path(preset).name.replace('.py', '')}-{data}-{config.method.name}")
     workdir = args.workdir or runs.RUNS / name
     scores = close_run(workdir, *train(config, workdir, terminal), terminal)
     if scores:

@@ -1,6 +1,6 @@
 """BGHR on DIOR's own horizontal boxes at 800 px, scored on DIOR-R's rotated ones.
 
-The paper trains with `--train-split train+val` and scores the test split.
+As in the paper, it trains on train+val and scores the test split, if that has labels.
 """
 
 from bghr_jax.config import Config, override
@@ -16,6 +16,7 @@ ANGLE_FREE = "airplane baseballfield chimney golffield stadium storagetank"
 def get_config() -> Config:
     changes = {
         "data.path": "data/dior",
+        "data.score_test": True,
         "data.classes": CLASSES.split(),
         "method.angle_free": ANGLE_FREE.split(),
         "tiling.size": 800,

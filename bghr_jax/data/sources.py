@@ -24,6 +24,7 @@ class DataConfig:
     labels: str | None = None
     images: str | None = None
     train_split: str | None = None
+    score_test: bool = False  # if the test split has labels, train on train+val and score on it
     val_path: str | None = None
     val_labels: str | None = None
     classes: tuple[str, ...] = ()  # these come first, in this order, if the data has them
@@ -40,17 +41,24 @@ def read_sources(config: DataConfig, warn: Callable[[str], object]) -> Sources:
     dataset = read_data(config.path, config.labels, config.images)
     leading = [name for name in config.classes if name in dataset.classes]
     dataset = with_classes(dataset, list(dict.fromkeys([*leading, *dataset.classes])))
-    _, train = select_split(dataset, config.train_split, ("train",))
+    _, train = select_split(dataset, _train_split(dataset, config), ("train",))
     held_out = dataset
     if config.val_path or config.val_labels:
         held_out = with_classes(read_validation_data(config), dataset.classes)
     for warning in dict.fromkeys(dataset.warnings + held_out.warnings):
         warn(warning)
-    val = select_split(held_out, None, ("val", "test"))[1] if _has_val(held_out, config) else []
+    scored = scored_splits(held_out, config)
+    val = select_split(held_out, None, scored)[1] if _has_val(held_out, config) else []
     if not config.val_path:
         trained = {sample.image for sample in train}
         val = [sample for sample in val if sample.image not in trained]
     return Sources(dataset.classes, train, val if any(len(s.objects) for s in val) else [])
+
+
+def scored_splits(dataset: Dataset, config: DataConfig) -> tuple[str, ...]:
+    """The splits to score by default, best first. One that was trained on comes last."""
+    trained_on_val = "val" in (_train_split(dataset, config) or "") and not config.val_path
+    return ("test", "val") if trained_on_val and _test_has_labels(dataset) else ("val", "test")
 
 
 def read_validation_data(config: DataConfig) -> Dataset:
@@ -74,6 +82,15 @@ def fingerprint(classes: Sequence[str], samples: Sequence[Sample]) -> str:
         for column in (objects.labels, objects.hboxes, objects.quads, objects.ignore):
             digest.update(column.astype("<f4").tobytes())
     return digest.hexdigest()
+
+
+def _train_split(dataset: Dataset, config: DataConfig) -> str | None:
+    join = config.score_test and _test_has_labels(dataset) and {"train", "val"} <= {*dataset.splits}
+    return config.train_split or ("train+val" if join else None)
+
+
+def _test_has_labels(dataset: Dataset) -> bool:
+    return any(len(sample.objects) for sample in dataset.splits.get("test", ()))
 
 
 def _has_val(dataset: Dataset, config: DataConfig) -> bool:

@@ -40,7 +40,9 @@ def sides_and_phases(distances: Distances) -> Coder:
     """FCOS's distances, and the angle as three phase-shifted cosines."""
 
     def decode(raw: Raw, grid: Grid) -> Boxes:
-        return _from_sides(raw[..., :4], angle_from_phases(raw[..., 4:7]), grid, distances)
+        # Only the symmetry loss, which reads the raw channels, may train the angle.
+        angle = jax.lax.stop_gradient(angle_from_phases(raw[..., 4:7]))
+        return _from_sides(raw[..., :4], angle, grid, distances)
 
     return Coder(BoxOutputs(8, level_gains=4), decode, True, lambda boxes: boxes.at[..., 4].set(0))
 

@@ -16,7 +16,8 @@ def stream(function: Callable, arguments: Iterator[tuple]) -> Iterator[Any]:
     while batch := list(itertools.islice(arguments, BATCH)):
         padded = stack(batch + batch[:1] * (BATCH - len(batch)))
         leaves, tree = jax.tree.flatten(jax.device_get(_compiled(function)(*padded)))
-        yield from map(tree.unflatten, itertools.islice(zip(*leaves, strict=True), len(batch)))
+        for row in range(len(batch)):
+            yield jax.tree.unflatten(tree, [leaf[row] for leaf in leaves])
 
 
 def stack(items: Sequence[Any]) -> Any:

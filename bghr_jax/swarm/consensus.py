@@ -12,7 +12,7 @@ from bghr_jax.geometry.boxes import columns, namespace
 from bghr_jax.swarm import pso
 
 # A particle moves a box along and across itself, scales its sides (as logs) and turns it.
-_REACH = np.float32([0.5, 0.5, 0.7, 0.7, math.pi / 2])
+_REACH = np.array([0.5, 0.5, 0.7, 0.7, math.pi / 2], np.float32)
 BOUNDS = pso.Bounds(-_REACH, _REACH, periodic=np.arange(5) == 4)
 _PARTICLES, _ITERATIONS = 12, 16
 
@@ -42,7 +42,7 @@ def consensus_box(
     # The swarm starts on the box, on the candidates' mean, and half-way from that to the heaviest.
     offsets = _offsets(box, candidates)
     mean = weights @ offsets
-    heaviest = offsets[jnp.resize(jnp.argsort(-weights), _PARTICLES - 2)]
+    heaviest = offsets[jnp.resize(jnp.argsort(-weights), (_PARTICLES - 2,))]
     start = BOUNDS.confine(jnp.vstack([jnp.zeros(5), mean, (mean + heaviest) / 2]))
     result = pso.maximise(
         jax.random.key(0), fitness, BOUNDS, start, iterations=_ITERATIONS, speed_limit=0.02

@@ -24,7 +24,7 @@ _ZONES = {
 }
 
 # The weights that every class starts from; those not named are 0.
-_GENERIC = {
+_GENERIC: dict[str, dict[str, float]] = {
     # Edges run along the box (negative: across it).
     "parallel": {"corner": 1.5, "end": -2},
     # Edges run along the box to within a few degrees.
@@ -43,8 +43,9 @@ _GENERIC = {
     "variation": {"edge": -1.5, "near": -1.5, "end": 1},
 }
 _SIDE_WEIGHTS = [1, 1.5]  # steps in tone across each long side, and its best line of parallel edges
-GENERIC_WEIGHTS = np.float32(
-    [zones.get(zone, 0) for zones in _GENERIC.values() for zone in _ZONES] + _SIDE_WEIGHTS
+GENERIC_WEIGHTS = np.array(
+    [zones.get(zone, 0) for zones in _GENERIC.values() for zone in _ZONES] + _SIDE_WEIGHTS,
+    np.float32,
 )
 
 _U = np.repeat(np.r_[_ALONG, -_ALONG], 2 * len(_ACROSS))

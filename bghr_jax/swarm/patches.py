@@ -13,7 +13,7 @@ SIDE = 64  # of a patch, in pixels
 CONTEXT = 1.35  # a patch's side over its label's longer side
 BLUR = 0.7  # in the pixels of the patch or of the image, whichever are larger
 
-Reader = Callable[[tuple[int, ...], tuple[int, ...]], UInt8[np.ndarray, "h w 3"]]
+Reader = Callable[..., UInt8[np.ndarray, "h w 3"]]
 
 
 class Patch(NamedTuple):

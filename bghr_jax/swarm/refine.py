@@ -20,11 +20,11 @@ UPRIGHT_BONUS = 1.5  # many objects are labelled exactly upright
 HINT_STRENGTH = 3.0  # of a detector's box at weight 1, against the image
 _HINT_TOLERANCE = 0.1  # the divergence from a hint at which its pull starts to fade
 _HIDDEN = 0.12  # how far a box may run on past the image's border: one deviation, in label sizes
-_OUTWARDS = np.float32([-1, -1, 1, 1])
+_OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
 _DRAWS = 12  # from the grid, and as many again from the swarm
 
 # A particle is a turn, and the errors in the label's four sides in standard deviations.
-BOUNDS = pso.Bounds(np.float32([-1, -3, -3, -3, -3]), np.float32([1, 3, 3, 3, 3]))
+_REACH = np.array([1, 3, 3, 3, 3], np.float32)
 GRID = np.pad(TURNS[:, None], ((0, 0), (0, 4)))
 _SCATTER = np.random.default_rng(0).normal(size=(PARTICLES, 5)).clip(-2, 2) * [0, 1, 1, 1, 1]
 
@@ -88,8 +88,9 @@ def refine_patch(patch: Patch, model: ClassModel) -> Fit:
     grid = jnp.asarray(GRID)
     scores = problem.fitness(grid) + UPRIGHT_BONUS * (TURNS == 0)
     start = draw(grid, 0.7 * scores, PARTICLES) + _SCATTER
+    bounds = pso.Bounds(-_REACH, _REACH)
     swarm = pso.maximise(
-        jax.random.key(0), problem.fitness, BOUNDS, start, iterations=ITERATIONS, speed_limit=0.1
+        jax.random.key(0), problem.fitness, bounds, start, iterations=ITERATIONS, speed_limit=0.1
     ).swarm
     # The swarm gathers on one peak, so the grid's draws speak for the others.
     draws = [draw(grid, scores, _DRAWS), draw(swarm.best_positions, swarm.best_fitness, _DRAWS)]
@@ -117,16 +118,17 @@ def least_risk(
 
 
 def _doubt(box: Float[Array, " 5"], problem: Problem, top: Float[Array, ""]) -> Float[Array, ""]:
-    """IoU lost to what the draws cannot show: a poor fit, coarse pixels, and slack labels."""
+    """IoU lost to what the draws cannot show: a poor fit, coarse pixels, a squat shape, a slack
+    or hugging label, and the border."""
     patch, model, _ = problem
-    pixel, tilt = 1 / (box[2:4].min() * patch.scale + 1), abs(jnp.sin(2 * box[4]))
+    short, tilt = box[2:4].min(), abs(jnp.sin(2 * box[4]))
     return (
-        0.007 * (11 - jnp.clip(top, 0, 14))
-        + 0.1 * pixel
-        + tilt * (0.02 + 0.35 * pixel)  # the label itself fixes the sides of an upright box
-        + 1.2 * model.noise
-        + 0.17 * (model.roundness - 1)
-        + 0.06 * patch.cut.max()
+        tilt * (0.16 - 0.01 * jnp.clip(top, 0, 14))  # the label itself fixes an upright box
+        + 0.28 / (short * patch.scale + 1)
+        + 0.035 * (1.1 - jnp.minimum(jnp.log(box[2:4].max() / short), 2))
+        + 2.5 * model.noise
+        + 0.15 * (model.roundness - 1)
+        + 0.05 * patch.cut.max()
     )
 
 

@@ -1,0 +1,217 @@
+"""The JAX primitives that detection uses, in standard ONNX operators.
+
+Runtimes differ in which operators take booleans, so those that seldom do are given integers.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bghr_jax.export.onnx_graph import Graph, Value
+
+_DIRECT = {
+    "abs": "Abs", "add": "Add", "and": "And", "copy": "Identity", "cos": "Cos", "div": "Div",
+    "eq": "Equal", "exp": "Exp", "floor": "Floor", "ge": "GreaterOrEqual", "gt": "Greater",
+    "le": "LessOrEqual", "log": "Log", "logistic": "Sigmoid", "lt": "Less", "max": "Max",
+    "min": "Min", "mul": "Mul", "neg": "Neg", "not": "Not", "or": "Or", "sign": "Sign",
+    "sin": "Sin", "sqrt": "Sqrt", "stop_gradient": "Identity", "sub": "Sub", "tanh": "Tanh",
+}  # fmt: skip
+_REDUCTIONS = {
+    "reduce_and": "ReduceMin", "reduce_max": "ReduceMax", "reduce_min": "ReduceMin",
+    "reduce_or": "ReduceMax", "reduce_sum": "ReduceSum",
+}  # fmt: skip
+
+
+def _direct(kind: str, g: Graph, *inputs: Value, **_: Any) -> str:
+    return g.op(kind, *inputs)
+
+
+def _require(holds: Any, what: str) -> None:
+    if not holds:
+        raise NotImplementedError(f"no ONNX rule for {what}")
+
+
+def _as_number(g: Graph, x: Value) -> Value | str:
+    return g.cast(x, np.int32) if x.dtype == bool else x
+
+
+def _transpose(g: Graph, x: Value | str, permutation: Any) -> Value | str:
+    order = list(map(int, permutation))
+    return x if order == sorted(order) else g.op("Transpose", x, perm=order)
+
+
+def _others(rank: int, *taken: int) -> list[int]:
+    return [axis for axis in range(rank) if axis not in taken]
+
+
+def _reduce(kind: str, g: Graph, x: Value, axes: Sequence[int], **_: Any) -> str:
+    return g.cast(g.op(kind, _as_number(g, x), axes, keepdims=0, noop_with_empty_axes=1), x.dtype)
+
+
+def _select(g: Graph, which: Value, no: Value, yes: Value) -> str:
+    chosen = g.op("Where", which, _as_number(g, yes), _as_number(g, no))
+    return g.cast(chosen, bool) if yes.dtype == bool else chosen
+
+
+def _round(g: Graph, x: Value, rounding_method: Any) -> str:
+    _require(rounding_method == jax.lax.RoundingMethod.TO_NEAREST_EVEN, "rounding halves away")
+    return g.op("Round", x)
+
+
+def _atan2(g: Graph, y: Value, x: Value) -> Value:
+    def in_quadrant(angle: jax.Array, y: jax.Array, x: jax.Array) -> jax.Array:
+        angle = jnp.where(y == 0, 0, angle)
+        angle = jnp.where(x < 0, math.pi - angle, angle)
+        return jnp.where(y < 0, -angle, angle)
+
+    slope = g.trace(lambda y, x: abs(y / x), y, x)
+    return g.trace(in_quadrant, slope._replace(name=g.op("Atan", slope)), y, x)
+
+
+def _broadcast(g: Graph, x: Value, shape: Any, broadcast_dimensions: Any, **_: Any) -> str:
+    sizes = dict(zip(broadcast_dimensions, x.shape, strict=True))
+    aligned = tuple(sizes.get(axis, 1) for axis in range(len(shape)))
+    reshaped = g.op("Reshape", x, aligned)
+    return reshaped if aligned == tuple(shape) else g.op("Expand", reshaped, shape)
+
+
+def _slice(g: Graph, x: Value, start_indices: Any, limit_indices: Any, strides: Any) -> str:
+    axes = list(range(len(x.shape)))
+    return g.op("Slice", x, start_indices, limit_indices, axes, strides or [1] * len(axes))
+
+
+def _pad(g: Graph, x: Value, value: Value, padding_config: Any) -> str:
+    before, after, between = zip(*padding_config, strict=True)
+    _require(not any(between), "padding between elements")
+    return g.op("Pad", x, before + after, value)
+
+
+def _stack(g: Graph, *parts: Value, axis: int) -> str:
+    return g.op("Concat", *(g.op("Unsqueeze", part, [axis]) for part in parts), axis=axis)
+
+
+def _top_k(g: Graph, x: Value, k: int, axis: int = -1, **_: Any) -> list[str]:
+    values, places = g.op("TopK", x, [k], axis=axis, outputs=2)
+    return [values, g.cast(places, np.int32)]
+
+
+def _sort(g: Graph, *xs: Value, dimension: int, num_keys: int, **_: Any) -> list[str]:
+    _require(num_keys == 1, "sorting by several keys")
+    order = g.op("TopK", xs[0], [xs[0].shape[dimension]], axis=dimension, largest=0, outputs=2)[1]
+    return [g.op("GatherElements", x, order, axis=dimension) for x in xs]
+
+
+def _dot(g: Graph, a: Value, b: Value, dimension_numbers: Any, **_: Any) -> str:
+    (a_summed, b_summed), (a_batch, b_batch) = dimension_numbers
+    a_free = _others(len(a.shape), *a_summed, *a_batch)
+    b_free = _others(len(b.shape), *b_summed, *b_batch)
+
+    def matrices(x: Value, *groups: Sequence[int]) -> str:
+        sizes = [math.prod(x.shape[axis] for axis in group) for group in groups]
+        return g.op("Reshape", _transpose(g, x, [i for group in groups for i in group]), sizes)
+
+    left, right = matrices(a, a_batch, a_free, a_summed), matrices(b, b_batch, b_summed, b_free)
+    shape = [a.shape[i] for i in (*a_batch, *a_free)] + [b.shape[i] for i in b_free]
+    return g.op("Reshape", g.op("MatMul", left, right), shape)
+
+
+def _conv(g: Graph, x: Value, kernel: Value, dimension_numbers: Any, **params: Any) -> Any:
+    _require(max(*params["lhs_dilation"], params["batch_group_count"]) == 1, "this convolution")
+    before, after = zip(*params["padding"], strict=True)
+    y = g.op(
+        "Conv",
+        _transpose(g, x, dimension_numbers.lhs_spec),
+        _transpose(g, kernel, dimension_numbers.rhs_spec),
+        strides=params["window_strides"],
+        dilations=params["rhs_dilation"],
+        group=params["feature_group_count"],
+        pads=before + after,
+    )
+    return _transpose(g, y, np.argsort(dimension_numbers.out_spec))
+
+
+def _gather(g: Graph, x: Value, indices: Value, dimension_numbers: Any, **params: Any) -> Any:
+    """Gathers that take single places along some axes, and the whole of the others."""
+    offsets, collapsed, indexed, x_batch, index_batch = dimension_numbers
+    whole = _others(len(x.shape), *indexed, *x_batch)
+    takes_whole = all(params["slice_sizes"][axis] == x.shape[axis] for axis in whole)
+    _require(takes_whole and set(collapsed) == set(indexed), "gathering windows")
+    last = np.array([x.shape[axis] - 1 for axis in indexed], indices.dtype)
+    inside = g.trace(lambda i: i.clip(0, last), indices)
+    order = [*index_batch, *_others(len(indices.shape), *index_batch)]
+    taken = g.op(
+        "GatherND",
+        _transpose(g, x, [*x_batch, *indexed, *whole]),
+        g.cast(_transpose(g, inside, order), np.int64),
+        batch_dims=len(x_batch),
+    )
+    index_axes = _others(len(order) - 1 + len(offsets), *offsets)
+    taken = _transpose(g, taken, np.argsort([*(index_axes[i] for i in order[:-1]), *offsets]))
+    if params["mode"] != jax.lax.GatherScatterMode.FILL_OR_DROP:
+        return taken
+    found = g.trace(lambda i, j: jnp.expand_dims((i == j).all(-1), offsets), indices, inside)
+    fill = np.array(params["fill_value"], x.dtype)
+    return g.op("Where", found, taken, fill)
+
+
+def _scatter(reduction: str, g: Graph, x: Value, indices: Value, updates: Value, **p: Any) -> str:
+    """Gathering from a count shows where each update goes. Dropped ones go to a spare place."""
+    window, inserted, _, x_batch, _ = numbers = p["dimension_numbers"]
+    axes = _others(len(x.shape), *inserted, *x_batch)
+    widths = {axis: updates.shape[i] for axis, i in zip(axes, window, strict=True)}
+    sizes, size = [widths.get(axis, 1) for axis in range(len(x.shape))], math.prod(x.shape)
+
+    def places(indices: Any) -> jax.Array:
+        count, same = np.arange(size).reshape(x.shape), jax.lax.GatherDimensionNumbers(*numbers)
+        return jax.lax.gather(count, indices, same, sizes, mode=p["mode"], fill_value=size).ravel()
+
+    known = g.known(indices)
+    where = g.trace(places, indices) if known is None else np.asarray(places(known))
+    flat = g.op("Pad", g.op("Reshape", _as_number(g, x), [-1]), [0, 1])
+    flat_updates = g.op("Reshape", _as_number(g, updates), [-1])
+    flat = g.op("ScatterElements", flat, where, flat_updates, reduction=reduction)
+    return g.cast(g.op("Reshape", g.op("Slice", flat, [0], [size]), x.shape), x.dtype)
+
+
+RULES: dict[str, Callable] = {
+    **{name: functools.partial(_direct, kind) for name, kind in _DIRECT.items()},
+    **{name: functools.partial(_reduce, kind) for name, kind in _REDUCTIONS.items()},
+    "argmax": lambda g, x, axes, index_dtype: g.cast(
+        g.op("ArgMax", _as_number(g, x), axis=axes[0], keepdims=0), index_dtype
+    ),
+    "atan2": _atan2,
+    "broadcast_in_dim": _broadcast,
+    "concatenate": lambda g, *parts, dimension: g.op("Concat", *parts, axis=dimension),
+    "conv_general_dilated": _conv,
+    "convert_element_type": lambda g, x, new_dtype, **_: g.cast(x, new_dtype),
+    "dot_general": _dot,
+    "gather": _gather,
+    "integer_pow": lambda g, x, y: g.op("Pow", x, np.array(y, x.dtype)),
+    "iota": lambda g, dtype, shape, dimension, **_: np.indices(shape, dtype)[dimension],
+    "ne": lambda g, a, b: g.op("Not", g.op("Equal", a, b)),
+    "pad": _pad,
+    "rem": lambda g, a, b: g.op("Mod", a, b, fmod=1),
+    "reshape": lambda g, x, new_sizes, dimensions, **_: g.op(
+        "Reshape", _transpose(g, x, dimensions or ()), new_sizes
+    ),
+    "round": _round,
+    "rsqrt": lambda g, x, **_: g.op("Reciprocal", g.op("Sqrt", x)),
+    "scatter": functools.partial(_scatter, "none"),
+    "scatter-max": functools.partial(_scatter, "max"),
+    "select_n": _select,
+    "slice": _slice,
+    "sort": _sort,
+    "split": lambda g, x, sizes, axis: g.op("Split", x, sizes, axis=axis, outputs=len(sizes)),
+    "square": lambda g, x: g.op("Mul", x, x),
+    "squeeze": lambda g, x, dimensions: g.op("Squeeze", x, dimensions),
+    "stack": _stack,
+    "tile": lambda g, x, reps: g.op("Tile", x, reps),
+    "top_k": _top_k,
+    "transpose": _transpose,
+    "unstack": lambda g, x, axis: [g.op("Gather", x, i, axis=axis) for i in range(x.shape[axis])],
+}
