@@ -6,8 +6,7 @@ import jax
 from jaxtyping import Array, Float
 
 from bghr_jax.geometry import rotated_iou
-from bghr_jax.swarm.consensus import _offsets as offsets
-from bghr_jax.swarm.consensus import consensus_box, displace
+from bghr_jax.swarm.consensus import consensus_box, displace, offsets_from
 
 _VOTERS = 12
 _LEAST_IOU = 0.55
@@ -30,5 +29,5 @@ def refine_by_votes(
 def _average(
     box: Float[Array, " 5"], candidates: Float[Array, "k 5"], weights: Float[Array, " k"]
 ) -> Float[Array, " 5"]:
-    mean = (weights[:, None] * offsets(box, candidates)).sum(0) / (weights.sum() + 1e-12)
+    mean = (weights[:, None] * offsets_from(box, candidates)).sum(0) / (weights.sum() + 1e-12)
     return displace(box, mean[None])[0]

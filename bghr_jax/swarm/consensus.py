@@ -40,7 +40,7 @@ def consensus_box(
         return geometry.rotated_iou(displace(box, particles)[:, None], candidates) @ weights
 
     # The swarm starts on the box, on the candidates' mean, and half-way from that to the heaviest.
-    offsets = _offsets(box, candidates)
+    offsets = offsets_from(box, candidates)
     mean = weights @ offsets
     heaviest = offsets[jnp.resize(jnp.argsort(-weights), (_PARTICLES - 2,))]
     start = BOUNDS.confine(jnp.vstack([jnp.zeros(5), mean, (mean + heaviest) / 2]))
@@ -50,7 +50,7 @@ def consensus_box(
     return geometry.canonical(displace(box, result.best[None])[0])
 
 
-def _offsets(box: Float[Array, " 5"], others: Float[Array, "k 5"]) -> Float[Array, "k 5"]:
+def offsets_from(box: Float[Array, " 5"], others: Float[Array, "k 5"]) -> Float[Array, "k 5"]:
     """Undoes `displace`, naming each box by whichever of its sides is the nearer in angle."""
     _, _, w, h, angle = columns(others)
     quarters = jnp.round((angle - box[4]) / (math.pi / 2))
