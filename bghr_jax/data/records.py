@@ -7,6 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from bghr_jax.geometry.boxes import quad_to_hbox
+
 
 @dataclasses.dataclass(frozen=True)
 class Objects:
@@ -18,6 +20,16 @@ class Objects:
     difficult: Bool[np.ndarray, " n"]
     ignore: Bool[np.ndarray, " n"]  # a crowd or a region that is neither object nor background
     scores: Float[np.ndarray, " n"] | None = None  # set on detections only
+
+    @classmethod
+    def detected(
+        cls,
+        quads: Float[np.ndarray, "n 4 2"],
+        scores: Float[np.ndarray, " n"],
+        labels: Int[np.ndarray, " n"],
+    ) -> Self:
+        unflagged = np.zeros(len(quads), bool)
+        return cls(labels, quad_to_hbox(quads), quads, unflagged, unflagged, scores)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -56,3 +68,6 @@ class Detections(NamedTuple):
     boxes: Float[np.ndarray, "n 5"]
     scores: Float[np.ndarray, " n"]
     labels: Int[np.ndarray, " n"]
+
+    def take(self, rows: np.ndarray) -> "Detections":
+        return Detections(*(column[rows] for column in self))

@@ -24,9 +24,7 @@ _PER_IMAGE = {"dota": "labelTxt/{}.txt", "yolo-obb": "labels/{}.txt", "geojson":
 
 def detections_to_objects(detections: Detections) -> Objects:
     quads = boxes.box_to_quad(np.asarray(detections.boxes, float))
-    unflagged = np.zeros(len(quads), bool)
-    labels, scores = np.asarray(detections.labels), np.asarray(detections.scores)
-    return Objects(labels, boxes.quad_to_hbox(quads), quads, unflagged, unflagged, scores)
+    return Objects.detected(quads, detections.scores, detections.labels)
 
 
 def write_labels(dataset: Dataset, out: Path, format: str) -> None:

@@ -133,14 +133,20 @@ def test_detections_round_trip(tmp_path, format):
 def test_task1_round_trips_and_its_zip_is_flat(tmp_path, stem):
     write_detections([detected(tmp_path / f"{stem}.png")], CLASSES, tmp_path, "task1")
     none, found = task1.read_results(tmp_path, ["other", stem], CLASSES)
-    assert none.boxes.shape == (0, 5)
-    np.testing.assert_allclose(found.boxes, FOUND.boxes, atol=1e-3)
+    assert none.quads.shape == (0, 4, 2)
+    np.testing.assert_allclose(quad_to_box(found.quads), FOUND.boxes, atol=1e-3)
     assert (found.scores.tolist(), found.labels.tolist()) == (FOUND.scores.tolist(), [1, 0])
     with zipfile.ZipFile(tmp_path / "Task1.zip") as archive:
         assert {tmp_path / name: archive.read(name) for name in archive.namelist()} == {
             path: path.read_bytes() for path in tmp_path.glob("*.txt")
         }
         assert len(archive.namelist()) == len(CLASSES)
+
+
+def test_task1_corners_stay_as_written(tmp_path):
+    lay_out(tmp_path, {"Task1_ship.txt": "a .5 0 0 9 1 7 5 2 3"})
+    [found] = task1.read_results(tmp_path, ["a"], ["ship"])
+    assert found.quads.ravel().tolist() == [0, 0, 9, 1, 7, 5, 2, 3]
 
 
 @pytest.mark.parametrize(

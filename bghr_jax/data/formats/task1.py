@@ -13,22 +13,18 @@ from jaxtyping import Float
 from bghr_jax.data import files, limits
 from bghr_jax.data.findings import Findings, abridge
 from bghr_jax.data.formats import dota, rows, shapes
-from bghr_jax.data.records import Detections, Sample
+from bghr_jax.data.records import Objects, Sample
 from bghr_jax.errors import InputError
-from bghr_jax.geometry import boxes
 
 ARCHIVE = "Task1.zip"
-_BATCH = 4096  # corners fitted at once, so that the work stays in the processor's cache
 
 
 def file_name(class_name: str) -> str:
     return f"Task1_{files.safe_name(dota.class_token(class_name))}.txt"
 
 
-def read_results(
-    folder: Path | str, names: Sequence[str], classes: Sequence[str]
-) -> list[Detections]:
-    """The detections in each named image. Other images and other classes are passed over."""
+def read_results(folder: Path | str, names: Sequence[str], classes: Sequence[str]) -> list[Objects]:
+    """Each named image's detections, with corners as written. Others are passed over."""
     findings, index = Findings(), {name: i for i, name in enumerate(names)}
     tables, others = [np.zeros((0, 11))], []
     for label, file in _find_files(Path(folder), classes):
@@ -46,11 +42,9 @@ def read_results(
             f"but the labels are for {abridge(list(names), 3)}"
         )
     table = table[np.lexsort((-table[:, 2], table[:, 0]))]
-    batches = np.split(table[:, 3:].reshape(-1, 4, 2), range(_BATCH, len(table), _BATCH))
-    fitted = np.concatenate([boxes.quad_to_box(batch) for batch in batches])
-    scores, labels = table[:, 2].copy(), table[:, 1].astype(np.int32)
+    found = Objects.detected(table[:, 3:].reshape(-1, 4, 2), table[:, 2], table[:, 1].astype(int))
     ends = np.searchsorted(table[:, 0], np.arange(len(names) + 1))
-    return [Detections(fitted[s], scores[s], labels[s]) for s in map(slice, ends[:-1], ends[1:])]
+    return [found[rows] for rows in map(slice, ends[:-1], ends[1:])]
 
 
 def to_texts(samples: Sequence[Sample], classes: Sequence[str]) -> dict[str, str]:
