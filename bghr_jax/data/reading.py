@@ -114,7 +114,10 @@ def distinct_samples(splits: Iterable[Sequence[Sample]]) -> list[Sample]:
 
 
 def with_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
-    """Renumbers the labels by name. Objects of other classes are left out, with a warning."""
+    """Renumbers the labels by name. Objects of other classes are left out, with a warning.
+
+    `DontCare` regions stay even if it is not among `classes`; their label is then `len(classes)`.
+    """
     exact = {name: index for index, name in enumerate(classes)}
     loose = {shapes.class_key(name): index for index, name in enumerate(classes)}
     indices = [exact.get(name, loose.get(shapes.class_key(name), -1)) for name in dataset.classes]
@@ -124,6 +127,9 @@ def with_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
             f"are none of those wanted ({abridge(list(classes))})"
         )
     table, dropped = np.array(indices, np.int32), set()
+    table[(table < 0) & np.array(list(map(shapes.is_dont_care, dataset.classes)), bool)] = len(
+        classes
+    )
 
     def renumber(sample: Sample) -> Sample:
         labels = table[sample.objects.labels]

@@ -196,6 +196,14 @@ def test_with_classes(listed):
         with_classes(listed, ["plane"])
 
 
+def test_dont_care_regions_outlast_matching_by_name(tmp_path):
+    data = lf.lay_out_format(tmp_path, "dota", DOTA + "0 0 9 0 9 9 0 9 DontCare 0\n")
+    dataset = with_classes(read_dataset(data), ["car", "ship"])
+    objects = lf.only_objects(dataset)
+    assert objects.labels.tolist() == [1, 0, 2] and objects.ignore.tolist() == [False, False, True]
+    assert dataset.classes == ("car", "ship") and not dataset.warnings
+
+
 def test_dota_as_released_with_a_test_split_that_has_no_labels(tmp_path):
     tree = {"train/images/part1/a.png": None, "train/labelTxt-v1.0/labelTxt/a.txt": DOTA}
     tree |= {"train/labelTxt-v1.5/DOTA-v1.5_train/a.txt": DOTA * 2, "train/meta/a.txt": "gsd:1"}
