@@ -74,10 +74,11 @@ def score(
     shapes = "polygon IoU"
     if objects.horizontal:
         shapes = "IoU of horizontal hulls, since the labels have no rotated shapes"
+    errors = angle_errors(objects, found, verdicts[0])
     return Scores(
         **_summary(mean),
         per_class={name: _summary(values) for name, values in precisions.items()},
-        angle_error=_angle_error(objects, found, verdicts[0]),
+        angle_error=float(errors.mean()) if len(errors) else None,
         on_hulls=objects.horizontal,
         protocol=f"{rules.description}: {interpolation} AP on exact {shapes}.",
         curves=curves,
@@ -101,9 +102,8 @@ def _envelope(precision: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
 
 
 def _eleven_point(recall: Float[np.ndarray, " n"], precision: Float[np.ndarray, " n"]) -> float:
-    levels = (
-        np.arange(11) * 0.1
-    )  # as the reference scorers form them: 0.3, 0.6, 0.7 are a hair high
+    # As the reference scorers form them: 0.3, 0.6 and 0.7 are a hair high.
+    levels = np.arange(11) * 0.1
     return np.append(_envelope(precision), 0)[np.searchsorted(recall, levels)].mean()
 
 
@@ -114,12 +114,11 @@ def _area(recall: Float[np.ndarray, " n"], precision: Float[np.ndarray, " n"]) -
 _INTERPOLATIONS = {"11-point": _eleven_point, "area": _area}
 
 
-def _angle_error(truth: Truth, found: Found, matches: Matches) -> float | None:
+def angle_errors(truth: Truth, found: Found, matches: Matches) -> Float[np.ndarray, " n"]:
+    """In degrees, for each elongated object with a rotated label that was found."""
     rows = np.flatnonzero(matches.correct)
     rows = rows[truth.rotated[matches.truth[rows]]]
     target = quad_to_box(truth.quads[matches.truth[rows]])
     elongated = target[:, 2] >= ELONGATED * target[:, 3]
-    if not elongated.any():
-        return None
     predicted = quad_to_box(found.quads[rows[elongated]])
-    return float(np.degrees(abs(wrap_angle(predicted[:, 4] - target[elongated, 4])).mean()))
+    return np.degrees(abs(wrap_angle(predicted[:, 4] - target[elongated, 4])))

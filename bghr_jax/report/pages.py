@@ -70,7 +70,7 @@ def write_report(
             [samples[row] for row in rows], [detections[row] for row in rows], classes, on_hulls
         )
         galleries = {"whole": verdicts.overviews()} | (verdicts.galleries() if scores else {})
-        if scores and len(errors := verdicts.angle_errors()):
+        if scores and len(errors := verdicts.angle_errors):
             label = f"degrees, over {len(errors):,} found objects"
             axis = charts.axis_over(np.append(errors, 5)) if errors.max() < 50 else _ALL_ANGLES
             score_charts.append(charts.histogram("Angle error", label, errors, axis))

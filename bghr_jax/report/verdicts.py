@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float
 
 from bghr_jax.data.records import Detections, Objects, Sample
-from bghr_jax.geometry.boxes import hbox_iou, quad_to_box, quad_to_hbox, wrap_angle
+from bghr_jax.geometry.boxes import hbox_iou, quad_to_hbox
 from bghr_jax.metrics.matching import PROTOCOLS, Claims
-from bghr_jax.metrics.scoring import ELONGATED
+from bghr_jax.metrics.scoring import angle_errors
 from bghr_jax.metrics.shapes import Found, Truth
 from bghr_jax.report.pictures import GIVEN, MADE, Layer, Picture, close_up, overview, spread
 
@@ -32,6 +31,7 @@ class Verdicts:
         self.found = Found.of(detections, as_hulls=False)
         claims = Claims(self.truth, Found.of(detections, on_hulls), PROTOCOLS["devkit"])
         self.iou, self.matches = claims.iou, claims.judge(0.5)
+        self.angle_errors = angle_errors(self.truth, self.found, self.matches)
 
         ranked = claims.best_first[~self.matches.ignored[claims.best_first]]
         hits = np.cumsum(self.matches.correct[ranked])
@@ -44,14 +44,6 @@ class Verdicts:
         self.good = ranked[self.matches.correct[ranked]]
         self.false = ranked[~self.matches.correct[ranked]]
         self.missed = np.setdiff1d(np.flatnonzero(claims.counts), self.matches.truth[self.good])
-
-    def angle_errors(self) -> Float[np.ndarray, " n"]:
-        """In degrees, for each elongated object with a rotated label that was found."""
-        rows = np.flatnonzero(self.matches.correct)
-        objects = self.matches.truth[rows]
-        found, truth = quad_to_box(self.found.quads[rows]), quad_to_box(self.truth.quads[objects])
-        has_angle = self.truth.rotated[objects] & (truth[:, 2] >= ELONGATED * truth[:, 3])
-        return np.degrees(abs(wrap_angle(found[:, 4] - truth[:, 4])))[has_angle]
 
     def galleries(self) -> dict[str, list[Picture]]:
         """Good and missed examples are spread evenly; false ones are the most confident."""
@@ -76,7 +68,9 @@ class Verdicts:
         if self.matches.correct[row]:
             near, detail = self.matches.truth[[row]], f"IoU {self.iou[row]:.2f}"
         else:
-            near = _nearest(quad, self.truth.quads, self.truth.images == image)
+            near = _nearest(
+                quad, self.truth.quads, (self.truth.images == image) & ~self.truth.ignore
+            )
             if self.iou[row] > 0.5:
                 detail = "found twice"
             elif len(near) and self.truth.labels[near[0]] != label:
