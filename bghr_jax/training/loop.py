@@ -28,7 +28,7 @@ from bghr_jax.supervision import build_method
 from bghr_jax.supervision.records import Terms
 from bghr_jax.training import plan, setup
 from bghr_jax.training.logs import Log
-from bghr_jax.training.step import build_step, first_state, shard
+from bghr_jax.training.step import build_step, first_state, replicate, shard
 
 _LOG_ROWS = 200  # at least, if the run has the steps
 _MOST_STEPS_TO_A_ROW = 100
@@ -140,7 +140,7 @@ class _Trainer:
         row_steps = min(max(self.steps // _LOG_ROWS, 1), _MOST_STEPS_TO_A_ROW)
         began = saved_at = time.monotonic()
         self.update = build_step(self.method, self.network, self.run.config, self.steps)
-        self.fixed = jax.device_put(self.fixed)
+        self.state, self.fixed = replicate((self.state, self.fixed))
         self._load_batches()
         while self.step < self.steps:
             next_row = (self.step // row_steps + 1) * row_steps

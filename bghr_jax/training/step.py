@@ -1,7 +1,7 @@
 """One training step: augmentation, views, losses and the update, compiled as one program."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -76,6 +76,12 @@ def build_step(method: Method, network: Network, config: Config, steps: int) -> 
         return State(state.batches + 1, params, average, optimiser_state), terms
 
     return jax.pmap(step, _AXIS, in_axes=(None, None, 0), out_axes=None, donate_argnums=0)
+
+
+def replicate(tree: Any) -> Any:
+    """Places a step's inputs as it places its outputs, or the second step would compile again."""
+    mesh = jax.sharding.Mesh(jax.local_devices(), _AXIS)
+    return jax.device_put(tree, jax.NamedSharding(mesh, jax.P()))
 
 
 def shard(batch: Batch) -> Batch:
