@@ -14,12 +14,12 @@ from bghr_jax.data.records import Detections, Sample
 from bghr_jax.data.tiles import tiles_of
 from bghr_jax.geometry import rotate, wrap_angle
 from bghr_jax.inference.detector import CONFIDENT, Detector
+from bghr_jax.metrics.scoring import ELONGATED
 from bghr_jax.predicting import draw_detections
 from bghr_jax.report import draw, pages
 
 _TURN = np.radians(30)
 _IMAGES_TURNED = 24
-_LONG = 1.5  # the aspect ratio from which a box has a clear direction
 _IMAGES_PICTURED, _PICTURE_SIDE = 12, 384
 
 
@@ -63,7 +63,7 @@ def turn_error(detector: Detector, samples: Sequence[Sample]) -> float | None:
         matrix = cv2.getRotationMatrix2D(middle - 0.5, -np.degrees(_TURN), 1)
         turned = cv2.warpAffine(image, matrix, size, borderMode=cv2.BORDER_REFLECT)
         before, after = (found.boxes for found in detector.predict_many([image, turned]))
-        before = before[before[:, 2] > _LONG * before[:, 3]]
+        before = before[before[:, 2] > ELONGATED * before[:, 3]]
         if len(before) and len(after):
             moved = rotate(before[:, :2] - middle, _TURN) + middle
             gaps = np.linalg.norm(moved[:, None] - after[:, :2], axis=-1)
@@ -100,7 +100,7 @@ def write_picture(path: Path, detector: Detector, result: Evaluation) -> None:
     pictures = []
     for index in range(0, len(result.samples), -(-len(result.samples) // _IMAGES_PICTURED)):
         sample, found = result.samples[index], result.detections[index]
-        found = Detections(*(column[found.scores >= CONFIDENT] for column in found))
+        found = found.take(found.scores >= CONFIDENT)
         pictures.append(draw_detections(detector, sample, found, _PICTURE_SIDE / max(sample.size)))
     draw.save_picture(path, draw.contact_sheet(pictures))
 

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bghr_jax.cli.options import add_data_options, dataset_from
+from bghr_jax.cli.options import add_data_options, add_refine_option, dataset_from
 from bghr_jax.cli.settings import add_workdir, detector_from
 from bghr_jax.errors import InputError
 
@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", type=Path, metavar="FILE", help="write the scores here too")
     add("--protocol", choices=("devkit", "mmrotate"), default="devkit", help="default: devkit")
     add("--ap", choices=("11-point", "area"), default="11-point", help="default: 11-point")
+    add_refine_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -44,7 +45,7 @@ def _score_results(args: argparse.Namespace) -> "Scores":
     from bghr_jax.data.formats.task1 import read_results
     from bghr_jax.data.reading import select_split
 
-    dataset = dataset_from(args, need_images=False)
+    dataset = dataset_from(args, need_images=False, for_scoring=True)
     _, samples = select_split(dataset, args.split, _DEFAULT_SPLITS)
     found = read_results(args.results, [sample.name for sample in samples], dataset.classes)
     truth = [sample.objects for sample in samples]

@@ -1,4 +1,4 @@
-"""The options that say where a data set is, shared by the commands that read one."""
+"""Options that several commands share."""
 
 import argparse
 import sys
@@ -23,6 +23,18 @@ def add_data_options(parser: argparse.ArgumentParser, *, required: bool = False)
     )
     parser.add_argument(
         "--images", type=Path, metavar="DIR", help="the images, if the layout is unusual"
+    )
+
+
+def add_refine_option(parser: argparse.ArgumentParser) -> None:
+    """Short for `--config.detect.refine=HOW`."""
+    parser.add_argument(
+        "--refine",
+        dest="set",
+        action="append",
+        type="detect.refine={}".format,
+        metavar="{none,average,swarm}",
+        help="how the boxes that NMS drops improve those it keeps; default: the run's setting",
     )
 
 

@@ -1,9 +1,11 @@
 """`bghr predict`."""
 
 import argparse
+import contextlib
 import sys
 from pathlib import Path
 
+from bghr_jax.cli.options import add_refine_option
 from bghr_jax.cli.settings import add_workdir, detector_from
 
 
@@ -14,13 +16,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", required=True, help="where to write")
     formats = ("dota", "yolo-obb", "coco", "geojson", "task1")
     add("--format", choices=formats, default="dota", help="default: dota")
-    add("--min-score", type=float, metavar="S", help="default: 0.3; 0 gives all that eval scores")
+    add("--min-score", type=_score, metavar="S", help="default: 0.3; 0 gives all that eval scores")
     add("--draw", action="store_true", help="also draw the boxes on each image")
+    add_refine_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from bghr_jax import predicting
     from bghr_jax.cli.terminal import Terminal
+    from bghr_jax.data.findings import abridge
     from bghr_jax.data.images import find_images
     from bghr_jax.inference.detector import CONFIDENT
 
@@ -33,6 +37,18 @@ def run(args: argparse.Namespace) -> int:
         )
     boxes = sum(len(sample.objects) for sample in samples)
     terminal.say(f"Wrote {boxes:,} boxes in {len(samples):,} images to {args.out} ({args.format})")
+    if scenes := [s.name for s in samples if detector.config.tiling.is_scene(s.size)]:
+        terminal.warn(
+            f"far larger than any training image, so tiled as scenes: {abridge(scenes, 3)}. If "
+            "they are sharper pictures of a like view, add --config.tiling.image_sides="
+        )
     for problem in problems:
         print(f"error: {problem}", file=sys.stderr)
     return 2 if problems else 0
+
+
+def _score(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"a score is a number from 0 to 1, not {text}")

@@ -1,7 +1,6 @@
 """The options that choose a run and override its settings."""
 
 import argparse
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -55,15 +54,10 @@ def add_workdir(parser: argparse.ArgumentParser) -> None:
 def detector_from(args: argparse.Namespace) -> "Detector":
     """Loads the run that the options name, and sets `args.workdir` to it."""
     from bghr_jax import runs
-    from bghr_jax.config import check, override
     from bghr_jax.inference.detector import load
 
     if args.workdir is None:
         args.workdir = runs.newest_run()
         print(f"Using the newest run, {args.workdir}")
     detector = load(args.workdir)
-    changes = overrides_from(args, detector.config)
-    if fixed := [name for name in changes if not name.startswith(("detect.", "tiling."))]:
-        raise InputError(f"{fixed[0]} is fixed by training; only detect.* and tiling.* can change")
-    check(config := override(detector.config, changes))
-    return dataclasses.replace(detector, config=config)
+    return detector.with_settings(overrides_from(args, detector.config))

@@ -126,10 +126,8 @@ def with_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
             f"the data's classes ({abridge(list(dataset.classes))}) "
             f"are none of those wanted ({abridge(list(classes))})"
         )
-    table, dropped = np.array(indices, np.int32), set()
-    table[(table < 0) & np.array(list(map(shapes.is_dont_care, dataset.classes)), bool)] = len(
-        classes
-    )
+    absent = [len(classes) if shapes.is_dont_care(name) else -1 for name in dataset.classes]
+    table, dropped = np.where(np.less(indices, 0), absent, indices).astype(np.int32), set()
 
     def renumber(sample: Sample) -> Sample:
         labels = table[sample.objects.labels]

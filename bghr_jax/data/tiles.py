@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from bghr_jax.data.records import Sample
 
 _LEAST_SHARE = 0.7  # of a label's area, for a tile to have it
+_SCENE = 1.5  # times the longest side in training
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,10 +21,16 @@ class Tiling:
     overlap: int = 200  # like `size`, in pixels after scaling
     scales: tuple[float, ...] = (1.0,)
     fit: int | None = None  # before `scales`, resize each image so that its longer side is this
+    # The training images' usual and largest longer side. A far larger image is taken for a scene,
+    # and `fit` resizes it only as much as it did a usual image.
+    image_sides: tuple[int, ...] = ()
     empty_share: float = 0.0  # train on at most this many empty tiles for each one with objects
     # Off, as in the papers, a cut object is background in training and a candidate in merging.
     # On, it is ignored in training and left to the tile that sees it whole.
     mind_seams: bool = False
+
+    def is_scene(self, size: tuple[int, int]) -> bool:
+        return bool(self.fit and self.image_sides) and max(size) > _SCENE * self.image_sides[-1]
 
 
 class Tile(NamedTuple):
@@ -57,9 +64,9 @@ class LabelledTile(NamedTuple):
 
 def tiles_of(size: tuple[int, int], tiling: Tiling) -> list[Tile]:
     """Overlapping windows at each scale. The last of a row or column ends at the border."""
-    tiles = []
+    tiles, frame = [], tiling.image_sides[0] if tiling.is_scene(size) else max(size)
     for scale in tiling.scales:
-        scale *= tiling.fit / max(size) if tiling.fit else 1
+        scale *= tiling.fit / frame if tiling.fit else 1
         side = max(int(tiling.size / scale + 1e-6), 1)
         step = max(side - int(tiling.overlap / scale), 1)
         width, height = (min(side, length) for length in size)

@@ -3,24 +3,26 @@
 import collections
 import dataclasses
 import functools
+import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 from jaxtyping import Float, UInt8
 
 from bghr_jax import runs, runtime
-from bghr_jax.config import Config
+from bghr_jax.config import Config, check, override
 from bghr_jax.data.images import PixelScaling, open_image
 from bghr_jax.data.records import Detections, Sample
 from bghr_jax.data.tiles import Tile, tiles_of
 from bghr_jax.errors import InputError
 from bghr_jax.inference.hints import hints_for
 from bghr_jax.inference.merging import merge
+from bghr_jax.inference.seams import CREDIBLE
 from bghr_jax.inference.tile import Found, TileDetector
 from bghr_jax.models import Variables
 from bghr_jax.models.network import MEAN_COLOUR
@@ -48,6 +50,16 @@ class Detector:
     scaling: PixelScaling
     variables: Variables = dataclasses.field(repr=False)
 
+    def with_settings(self, changes: Mapping[str, Any]) -> Self:
+        """The same weights with other `detect.*` or `tiling.*` settings."""
+        config = override(self.config, changes)
+        if fixed := [name for name in changes if not name.startswith(("detect.", "tiling."))]:
+            raise InputError(
+                f"{fixed[0]} is fixed by training; only detect.* and tiling.* can change"
+            )
+        check(config)
+        return dataclasses.replace(self, config=config)
+
     def predict(self, image: Image, min_score: float = CONFIDENT) -> Detections:
         """The objects in a file or an RGB array, best first. `labels` index `self.classes`."""
         return self.predict_many([image], min_score)[0]
@@ -65,10 +77,10 @@ class Detector:
         results = [Detections(np.zeros((0, 5)), np.zeros(0), np.zeros(0, int))] * len(images)
         for piece, found in self._run(self._pieces(images, layouts, on_error)):
             size, count = layouts[piece.image]
-            wanted = (found.scores > 0) & (found.scores >= min_score)
-            parts[piece.image].append((piece.tile, Detections(*(c[wanted] for c in found))))
+            parts[piece.image].append((piece.tile, found.take(found.scores > CREDIBLE * min_score)))
             if len(parts[piece.image]) == count:
-                results[piece.image] = merge(parts.pop(piece.image), size, self.config)
+                merged = merge(parts.pop(piece.image), size, self.config)
+                results[piece.image] = merged.take(merged.scores >= min_score)
             on_progress(1 / count)
         return results
 
@@ -98,9 +110,7 @@ class Detector:
 
         def start(index: int) -> tuple[list[_Piece], Iterator[_Piece]]:
             pieces = cut(index)
-            return [
-                piece for _, piece in zip(range(_TILES_READ_AHEAD), pieces, strict=False)
-            ], pieces
+            return list(itertools.islice(pieces, _TILES_READ_AHEAD)), pieces
 
         for index, started in enumerate(_ahead(start, range(len(images)))):
             try:
@@ -112,7 +122,7 @@ class Detector:
                 on_error(index, error)
 
     def _on_canvas(self, pixels: UInt8[np.ndarray, "h w 3"]) -> UInt8[np.ndarray, "side side 3"]:
-        """GroupNorm's statistics include the padding, so with it every tile is padded as in training."""
+        """GroupNorm's statistics include the padding, so with it tiles are padded in full."""
         size, (height, width, _) = self.config.tiling.size, pixels.shape
         shares = (1,) if self.config.network.group_norm else _CANVAS_SHARES
         side = next(
@@ -124,14 +134,14 @@ class Detector:
         canvas[:height, :width] = pixels
         return canvas
 
-    def _run(self, pieces: Iterable[_Piece]) -> Iterator[tuple[_Piece, Found]]:
+    def _run(self, pieces: Iterable[_Piece]) -> Iterator[tuple[_Piece, Detections]]:
         """Keeps one batch on the device while the one before it is unpacked."""
         detector = TileDetector(self.config, self.classes)
         running: collections.deque[tuple[list[_Piece], Found]] = collections.deque()
 
-        def unpack() -> Iterator[tuple[_Piece, Found]]:
+        def unpack() -> Iterator[tuple[_Piece, Detections]]:
             batch, found = running.popleft()
-            return zip(batch, map(Found, *jax.device_get(found)), strict=False)
+            return zip(batch, map(Detections, *jax.device_get(found)), strict=False)
 
         for batch, tiles in _batches(pieces):
             running.append((batch, _detect(detector, self.variables, tiles)))

@@ -62,6 +62,8 @@ def new_run(requested: Config, sources: Sources) -> runs.Run:
         earlier = flatten(runs.read_run(Path(config.train.start_from)).config)
         config = override(config, {k: v for k, v in earlier.items() if k.startswith("network.")})
     config = plan.plan(config, samples, jax.default_backend() != "cpu", jax.device_count())
+    sides = np.percentile([max(sample.size) for sample in samples], (50, 100))
+    config = override(config, {"tiling.image_sides": sides.astype(int).tolist()})
     if config.method.angle_free is None:
         found = sorted(refining.angle_free_classes(samples, scaling))
         config = override(config, {"method.angle_free": [sources.classes[c] for c in found]})
