@@ -17,7 +17,6 @@ COMPARED = 50  # the best detections, whose scores are the answer
 def our_outputs(weights: str, images: np.ndarray) -> Job:
     import jax
 
-    jax.config.update("jax_default_matmul_precision", "highest")
     _, _, network, variables = _ours(weights, {"network.precision": "float32"})
     apply = jax.jit(network.apply)
     return Job(lambda: np.concatenate(apply(variables, images)[:2], -1))
@@ -29,11 +28,12 @@ def our_training(
     """The product's step: augmentation, both views, assignment, losses, clipping and AdamW."""
     from bghr_jax.data.loader import Batch
     from bghr_jax.supervision.records import Targets
-    from bghr_jax.training.step import build_step, first_state, shard
+    from bghr_jax.training.step import build_step, first_state, replicate, shard
 
     changes = {"method.name": method, "network.precision": precision}
     config, built, network, variables = _ours(weights, changes)
-    state = first_state(variables["params"], config, 10_000)
+    state = replicate(first_state(variables.pop("params"), config, 10_000))
+    fixed = replicate(variables["fixed"])
     step = build_step(built, network, config, 10_000)
     no = np.zeros(boxes.shape[:2], bool)
     labels = np.broadcast_to(_labels(boxes), no.shape).astype(np.int32)
@@ -44,14 +44,14 @@ def our_training(
     def run() -> None:
         nonlocal state
         for _ in range(steps):
-            state, terms = step(state, variables["fixed"], batch)
+            state, terms = step(state, fixed, batch)
             losses.append(terms["loss"])
         state.batches.block_until_ready()
 
     return Job(run, lambda _: np.array(losses))
 
 
-def our_inference(weights: str, images: np.ndarray) -> Job:
+def our_inference(weights: str, images: np.ndarray, steps: int) -> Job:
     import jax
 
     from bghr_jax.inference.tile import TileDetector
@@ -59,7 +59,8 @@ def our_inference(weights: str, images: np.ndarray) -> Job:
     config, _, _, variables = _ours(weights, {})
     detect = jax.jit(TileDetector(config, CLASSES))
     return Job(
-        lambda: jax.device_get(detect(variables, images)), lambda found: found.scores[0, :COMPARED]
+        lambda: jax.device_get([detect(variables, images) for _ in range(steps)]),
+        lambda found: found[0].scores[0, :COMPARED],
     )
 
 
@@ -73,6 +74,8 @@ def _ours(weights: str, changes: dict[str, Any]) -> tuple:
 
     runtime.prepare()
     config = override(Config(), changes)
+    if config.network.precision == "float32":  # a GPU would round the factors to 10 bits
+        jax.config.update("jax_default_matmul_precision", "highest")
     method = build_method(config.method)
     variables = jax.device_put(traverse_util.unflatten_dict(dict(np.load(weights)), "/"))
     return config, method, method.network(config.network, len(CLASSES)), variables
@@ -81,26 +84,28 @@ def _ours(weights: str, changes: dict[str, Any]) -> tuple:
 def torch_outputs(weights: str, images: np.ndarray) -> Job:
     import torch
 
-    from benchmarks.torch_network import normalised
+    from benchmarks.torch_network import feeder
 
     torch.backends.cudnn.allow_tf32 = False
     model, device, _ = _torch(weights)
-    return Job(lambda: torch.cat(model(normalised(images, device), len(images)), -1).detach().cpu())
+    feed = feeder(images, device)
+    return Job(lambda: torch.cat(model(feed(), len(images)), -1).detach().cpu())
 
 
 def torch_training(weights: str, images: np.ndarray, steps: int) -> Job:
     """Both views, clipping and fused AdamW. A mean square stands in for assignment and losses."""
     import torch
 
-    from benchmarks.torch_network import normalised, with_turned
+    from benchmarks.torch_network import feeder, with_turned
 
     model, device, autocast = _torch(weights)
     trained = [p for p in model.parameters() if p.requires_grad]
     optimiser = torch.optim.AdamW(trained, 1e-4, weight_decay=0.05, fused=True)
+    feed = feeder(images, device)
 
     def run() -> float:
         for _ in range(steps):
-            views = with_turned(normalised(images, device))
+            views = with_turned(feed())
             with autocast:
                 loss = sum(output.square().mean() for output in model(views, len(images)))
             loss.backward()
@@ -112,21 +117,22 @@ def torch_training(weights: str, images: np.ndarray, steps: int) -> Job:
     return Job(run)
 
 
-def torch_inference(weights: str, images: np.ndarray) -> Job:
+def torch_inference(weights: str, images: np.ndarray, steps: int) -> Job:
     """The network and its best candidates, with no NMS: PyTorch has none for rotated boxes."""
     import torch
 
-    from benchmarks.torch_network import normalised
+    from benchmarks.torch_network import feeder
 
     model, device, autocast = _torch(weights)
+    feed = feeder(images, device)
 
     @torch.no_grad()
-    def run() -> torch.Tensor:
+    def best() -> torch.Tensor:
         with autocast:
-            logits, raw = model(normalised(images, device), len(images))
-        return (logits.sigmoid() * raw[..., -1:].sigmoid()).flatten(1).topk(2000).values.cpu()
+            logits, raw = model(feed(), len(images))
+        return (logits.sigmoid() * raw[..., -1:].sigmoid()).flatten(1).topk(2000).values
 
-    return Job(run)
+    return Job(lambda: torch.stack([best() for _ in range(steps)]).cpu())
 
 
 def _torch(weights: str) -> tuple:
@@ -164,13 +170,13 @@ def mmrotate_training(weights: str, images: np.ndarray, boxes: np.ndarray, steps
     return Job(run)
 
 
-def mmrotate_inference(weights: str, images: np.ndarray) -> Job:
+def mmrotate_inference(weights: str, images: np.ndarray, steps: int) -> Job:
     import torch
 
     model = _mmrotate(weights, images.shape[1])[1].eval()
     return Job(
-        torch.no_grad()(lambda: model.test_step(_mmrotate_batch(images))),
-        lambda found: found[0].pred_instances.scores[:COMPARED].cpu(),
+        torch.no_grad()(lambda: [model.test_step(_mmrotate_batch(images)) for _ in range(steps)]),
+        lambda found: found[0][0].pred_instances.scores[:COMPARED].cpu(),
     )
 
 

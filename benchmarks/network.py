@@ -4,12 +4,14 @@ Run `python -m benchmarks.network --peer-python PEERS/bin/python`, with torchvis
 mmrotate if you have it. It uses the GPU if JAX has one. All sides load the same random weights.
 """
 
+import argparse
 import contextlib
 import functools
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -26,40 +28,41 @@ TUNED_ALLOCATOR = {
     "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x1000000000"
     ":glibc.malloc.hugetlb=1"
 }
+_START = time.monotonic()
+_LONGEST_WAIT = 160  # seconds, after which a slow compiler no longer holds up the others
 _MOST_DRIFT = 0.05  # of the bfloat16 loss from the float32 one, on average
 
 
+Result = Callable[[], timing.Timing]
+
+
 class Race:
-    """Measurements that are entered first and made later."""
+    """Measurements that are entered first, and made when they are asked for.
+
+    Side by side, all start at once to share the wait for compilers, and are then timed in turn.
+    """
 
     def __init__(self, weights: str, side_by_side: bool) -> None:
         self.weights, self.side_by_side = weights, side_by_side
-        self.entries: list[Callable[..., timing.Timing]] = []
-        self.results: list[timing.Timing] = []
+        self.warm: list[threading.Event] = []
+        self.device, self.pool = threading.Lock(), ThreadPoolExecutor(32)
 
-    def enter(
-        self, contender: Callable, inputs: dict[str, Any], **options: Any
-    ) -> Callable[[], timing.Timing]:
-        place, inputs = len(self.entries), inputs | {"weights": self.weights}
-        self.entries.append(functools.partial(timing.measure, contender, inputs, **options))
-        return functools.cache(
-            lambda: self.results[place] if self.side_by_side else self.entries[place]()
-        )
-
-    def start(self) -> None:
-        """Side by side, all compile at once, and are then timed in turn."""
+    def enter(self, contender: Callable, inputs: dict[str, Any], **options: Any) -> Result:
+        inputs = inputs | {"weights": self.weights}
+        entry = functools.partial(timing.measure, contender, inputs, **options)
         if not self.side_by_side:
-            return
-        all_warm, device = threading.Barrier(len(self.entries)), threading.Lock()
+            return functools.cache(entry)
+        self.warm.append(warm := threading.Event())
+        return self.pool.submit(entry, turn=self._turn(contender.__name__, warm)).result
 
-        @contextlib.contextmanager
-        def turn() -> Iterator[None]:
-            all_warm.wait()
-            with device:
-                yield
-
-        with ThreadPoolExecutor(len(self.entries)) as pool:
-            self.results = list(pool.map(lambda entry: entry(turn=turn()), self.entries))
+    @contextlib.contextmanager
+    def _turn(self, name: str, warm: threading.Event) -> Iterator[None]:
+        print(f"{name} waits for its turn after {time.monotonic() - _START:.0f} s", flush=True)
+        warm.set()
+        for other in self.warm:
+            other.wait(_START + _LONGEST_WAIT - time.monotonic())
+        with self.device:
+            yield
 
 
 def save_weights(path: Path) -> None:
@@ -91,65 +94,88 @@ def labels(objects: int, side: int) -> np.ndarray:
     return np.concatenate([centres, sizes, 0 * sizes[..., :1]], axis=-1, dtype=np.float32)
 
 
-def report_precision(exact: Callable[[], timing.Timing], half: Callable[[], timing.Timing]) -> None:
+def report_precision(exact: Result, half: Result) -> None:
     curves = exact().answer, half().answer
     drift = abs(curves[1] / curves[0] - 1).mean()
     print(f"\nThe loss over {len(curves[0])} steps on one batch")
     for name, curve in zip(("float32", "bfloat16"), curves, strict=True):
         print(f"  {name:<12}" + " ".join(f"{loss:.3f}" for loss in curve[::10]))
-    print(f"  mean relative difference {drift:.1%}")
+    print(f"  mean relative difference {drift:.1%}", flush=True)
     if not drift <= _MOST_DRIFT:
         sys.exit("bfloat16 training does not follow float32")
 
 
+def report(
+    work: str, count: int, ours: Result, peers: dict[str, tuple[Result, float | None]]
+) -> None:
+    """`count` is the images in one call. Each peer comes with the tolerance for its answer."""
+    timing.report(work, ours(), None, "", None)
+    print(f"  {count / ours().median:.3g} images a second\n{ours().kernels}", end="", flush=True)
+    for name, (peer, tolerance) in peers.items():
+        timing.compare(ours(), peer(), name, tolerance)
+
+
 def schedule(
-    race: Race, rows: list[str], sizes: list[int], peers: dict[str, str], gpu: bool, cache: str
+    race: Race, args: argparse.Namespace, peers: list[str], gpu: bool, cache: str
 ) -> Iterator[Callable[[], None]]:
     """Enters each row's contenders, and gives the function that prints it."""
     steps, tiles = (10, 8) if gpu else (1, 1)
+    sizes = args.sizes or ([1024] if gpu else [512, 1024])
     own = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_COMPILATION_CACHE_DIR": cache}
     ours = functools.partial(race.enter, environment=own)
 
-    def against(work: str, mine: Callable, name: str, *entry: Any, tolerance: Any) -> Callable:
-        options = {"python": peers.get(name), "environment": TUNED_ALLOCATOR}
-        peer = race.enter(*entry, **options) if name in peers else lambda: None
-        return lambda: timing.report(work, mine(), peer(), name, tolerance)
+    def theirs(**entries: tuple[Callable, dict[str, Any], float | None]) -> dict:
+        options = {"python": args.peer_python, "environment": TUNED_ALLOCATOR}
+        return {
+            name: (race.enter(contender, inputs, **options), tolerance)
+            for name, (contender, inputs, tolerance) in entries.items()
+            if name in peers
+        }
+
+    def batch(side: int, objects: int) -> dict[str, Any]:
+        return {"images": noise(BATCH, side), "boxes": labels(objects, side), "steps": steps}
 
     @functools.cache
-    def training(side: int, method: str, objects: int, precision: str = "auto") -> Callable:
-        inputs = {"images": noise(BATCH, side), "boxes": labels(objects, side), "steps": steps}
-        inputs |= {"method": method, "precision": precision}
-        return ours(contenders.our_training, inputs, repeats=25 if precision == "auto" else 3)
+    def training(side: int, method: str, objects: int) -> Result:
+        inputs = batch(side, objects) | {"method": method, "precision": "auto"}
+        return ours(contenders.our_training, inputs, profile=args.profile)
 
-    def mining(side: int, objects: int) -> Callable[[], None]:
-        plain, mined = training(side, "h2rbox", objects), training(side, "bghr", objects)
-        work = f"BGHR's step against our H2RBox's, {side} px, {objects:,} objects an image"
-        return lambda: timing.report(work, mined(), plain(), "our h2rbox", None)
-
-    if "answers" in rows:
-        inputs = {"images": noise(1, 256)}
-        mine, entry = ours(contenders.our_outputs, inputs), (contenders.torch_outputs, inputs)
-        yield against("Outputs in float32, 256 px", mine, "PyTorch", *entry, tolerance=2e-3)
-    for side in sizes if "training" in rows else ():
-        work, mine = f"Training, {steps} x batch {BATCH}, {side} px", training(side, "h2rbox", FEW)
-        inputs = {"images": noise(BATCH, side), "steps": steps}
-        yield against(work, mine, "PyTorch", contenders.torch_training, inputs, tolerance=None)
-        if "mmrotate" in peers:
-            entry = contenders.mmrotate_training, inputs | {"boxes": labels(FEW, side)}
-            yield against(work, mine, "mmrotate", *entry, tolerance=None)
-    if "mining" in rows:
-        yield from (mining(max(sizes), objects) for objects in (FEW, MANY))
-    if "inference" in rows:
-        inputs = {"images": noise(tiles, max(sizes))}
-        work = f"Inference with NMS, batch {tiles}, {max(sizes)} px"
-        mine, entry = ours(contenders.our_inference, inputs), (contenders.torch_inference, inputs)
-        yield against(f"{work} (PyTorch without NMS)", mine, "PyTorch", *entry, tolerance=None)
-        if "mmrotate" in peers:
-            entry = contenders.mmrotate_inference, inputs
-            yield against(work, mine, "mmrotate", *entry, tolerance=5e-3 if gpu else 1e-4)
-    if "precision" in rows and gpu:
-        runs = (training(256, "bghr", FEW, precision) for precision in ("float32", "bfloat16"))
+    for side in sizes if "training" in args.rows else ():
+        others = theirs(
+            PyTorch=(
+                contenders.torch_training,
+                {"images": noise(BATCH, side), "steps": steps},
+                None,
+            ),
+            mmrotate=(contenders.mmrotate_training, batch(side, FEW), None),
+        )
+        work = f"Training, {steps} x batch {BATCH}, {side} px"
+        yield functools.partial(report, work, steps * BATCH, training(side, "h2rbox", FEW), others)
+    if "inference" in args.rows:
+        inputs = {"images": noise(tiles, max(sizes)), "steps": steps}
+        mine = ours(contenders.our_inference, inputs, profile=args.profile)
+        others = theirs(
+            PyTorch=(contenders.torch_inference, inputs, None),
+            mmrotate=(contenders.mmrotate_inference, inputs, 5e-3 if gpu else 1e-4),
+        )
+        work = f"Inference with NMS (PyTorch without), {steps} x batch {tiles}, {max(sizes)} px"
+        yield functools.partial(report, work, steps * tiles, mine, others)
+    if "precision" in args.rows and gpu:
+        inputs = batch(256, FEW) | {"method": "bghr"}
+        runs = (
+            ours(contenders.our_training, inputs | {"precision": precision}, repeats=4)
+            for precision in ("float32", "bfloat16")
+        )
         yield functools.partial(report_precision, *runs)
+    for objects in (FEW, MANY) if "mining" in args.rows else ():
+        work = f"BGHR's step against our H2RBox's, {max(sizes)} px, {objects:,} objects an image"
+        mined, plain = (training(max(sizes), method, objects) for method in ("bghr", "h2rbox"))
+        yield functools.partial(report, work, steps * BATCH, mined, {"our h2rbox": (plain, None)})
+    if "answers" in args.rows:
+        inputs = {"images": noise(1, 256)}
+        mine = ours(contenders.our_outputs, inputs, repeats=0)
+        others = theirs(PyTorch=(contenders.torch_outputs, inputs, 2e-3))
+        yield functools.partial(report, "Outputs in float32, 256 px", 1, mine, others)
 
 
 def _output(python: str, code: str) -> str:
@@ -160,24 +186,26 @@ def main() -> None:
     parser = timing.parser(__doc__)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
     parser.add_argument("--sizes", nargs="+", type=int, help="512 and 1024; on a GPU, 1024")
+    parser.add_argument("--profile", action="store_true", help="print our slowest kernels")
     args = parser.parse_args()
-    peers = {}
+    peers = []
     if python := args.peer_python:
         find = "from importlib.util import find_spec; print(find_spec('mmrotate'))"
-        peers = {"PyTorch": python} | (
-            {} if _output(python, find) == "None" else {"mmrotate": python}
-        )
+        peers = ["PyTorch"] + ["mmrotate"] * (_output(python, find) != "None")
     device = _output(sys.executable, "import jax; print(jax.devices()[0].device_kind)")
-    gpu = device != "cpu"
+    gpu, failed = device != "cpu", False
     print(f"{device}; " * gpu + timing.hardware(), flush=True)
     with tempfile.TemporaryDirectory() as folder:
         save_weights(Path(folder, "weights.npz"))
         race = Race(f"{folder}/weights.npz", side_by_side=gpu)
-        sizes = args.sizes or ([1024] if gpu else [512, 1024])
-        reports = list(schedule(race, args.rows, sizes, peers, gpu, f"{folder}/compiled"))
-        race.start()
-        for report in reports:
-            report()
+        for row in list(schedule(race, args, peers, gpu, f"{folder}/compiled")):
+            try:
+                row()
+            except (subprocess.CalledProcessError, SystemExit) as error:
+                print(f"  FAILED: {error}", flush=True)
+                failed = True
+        race.pool.shutdown()
+    sys.exit(failed)
 
 
 if __name__ == "__main__":

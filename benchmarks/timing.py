@@ -42,6 +42,7 @@ class Timing:
     seconds: list[float]  # each later call; the first alone if there were none
     peak_mib: float  # resident memory of the whole process, imports included
     answer: np.ndarray
+    kernels: str  # the profile, if one was asked for
 
     @property
     def median(self) -> float:
@@ -84,6 +85,7 @@ def measure(
     budget: float = 2.0,
     environment: dict[str, str] | None = None,
     turn: contextlib.AbstractContextManager | None = None,
+    profile: bool = False,
 ) -> Timing:
     """Time a first call, then `repeats` more, stopping early after three once `budget` s is spent.
 
@@ -93,7 +95,7 @@ def measure(
     module = ".".join(Path(inspect.getfile(contender)).resolve().relative_to(ROOT).parts)[:-3]
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "inputs.npz"), **inputs)
-        request = json.dumps([module, contender.__name__, folder, repeats, budget])
+        request = json.dumps([module, contender.__name__, folder, repeats, budget, profile])
         process = subprocess.Popen(
             [Path(python).absolute(), "-m", "benchmarks.timing", request],
             cwd=ROOT,
@@ -105,11 +107,13 @@ def measure(
             time.sleep(0.05)
         with turn or contextlib.nullcontext():
             process.communicate()
-        if process.returncode:
+        if not Path(folder, "result.npz").exists():
             raise subprocess.CalledProcessError(process.returncode, process.args)
         with np.load(Path(folder, "result.npz")) as result:
             first, *later = result["seconds"].tolist()
-            return Timing(first, later or [first], float(result["peak_mib"]), result["answer"])
+            kernels = "".join(path.read_text() for path in Path(folder).glob("kernels.txt"))
+            peak, answer = float(result["peak_mib"]), result["answer"]
+            return Timing(first, later or [first], peak, answer, kernels)
 
 
 def report(
@@ -117,8 +121,12 @@ def report(
 ) -> None:
     """Print one comparison. Exit if the answers differ by more than a given `tolerance`."""
     print(f"\n{work}\n  {'bghr-jax':<12}{ours}", flush=True)
-    if peer is None:
-        return
+    if peer is not None:
+        compare(ours, peer, peer_name, tolerance)
+
+
+def compare(ours: Timing, peer: Timing, peer_name: str, tolerance: float | None) -> None:
+    """Add a peer to the last report."""
     print(f"  {peer_name:<12}{peer}\n  ratio {peer.median / ours.median:.2f}x", flush=True)
     if tolerance is not None:
         difference = abs(ours.answer.astype(float) - peer.answer).max()
@@ -138,7 +146,7 @@ def _peak_mib() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def _serve(module: str, name: str, folder: str, repeats: int, budget: float) -> None:
+def _serve(module: str, name: str, folder: str, repeats: int, budget: float, profile: bool) -> None:
     with np.load(Path(folder, "inputs.npz")) as stored:
         inputs = {key: value if value.ndim else value.item() for key, value in stored.items()}
     job = getattr(importlib.import_module(module), name)(**inputs)
@@ -152,6 +160,10 @@ def _serve(module: str, name: str, folder: str, repeats: int, budget: float) -> 
             sys.stdin.read()
     peak = _peak_mib()
     np.savez(Path(folder, "result.npz"), seconds=seconds, peak_mib=peak, answer=job.answer(result))
+    if profile:
+        from benchmarks import kernels
+
+        Path(folder, "kernels.txt").write_text(kernels.profile(job.run))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The paper's network, written plainly in PyTorch under mmrotate's parameter names."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -96,10 +97,12 @@ class Detector(nn.Module):
         return [*maps, sixth, neck.fpn_convs[4](sixth.relu())]
 
 
-def normalised(images: np.ndarray, device: str) -> Tensor:
-    pixels = torch.from_numpy(images).to(device)
+def feeder(images: np.ndarray, device: str) -> Callable[[], Tensor]:
+    """Each call sends the images to the device, without waiting, and normalises them."""
+    pixels = torch.from_numpy(images)
+    pixels = pixels.pin_memory() if device == "cuda" else pixels
     mean, spread = (torch.tensor(values, device=device) for values in (MEAN, SPREAD))
-    return ((pixels - mean) / spread).permute(0, 3, 1, 2)
+    return lambda: ((pixels.to(device, non_blocking=True) - mean) / spread).permute(0, 3, 1, 2)
 
 
 def with_turned(images: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from bghr_jax.geometry.iou import rotated_iou
 
-_BLOCK = 64
+_CPU_BLOCK, _GPU_BLOCK = 64, 512  # on a GPU pairs are cheap, and each step waits for the host
 
 
 @jax.jit
@@ -24,7 +24,7 @@ def nms_fixed(
     if not len(scores):
         return jnp.zeros(0, bool)
     groups = jnp.zeros(len(scores), int) if labels is None else labels
-    size = min(_BLOCK, len(scores))
+    size = min(_CPU_BLOCK if jax.default_backend() == "cpu" else _GPU_BLOCK, len(scores))
     earlier = jnp.triu(jnp.ones((size, size), bool), 1)
 
     def settle_block(state: tuple[Array, Array]) -> tuple[Array, Array]:
