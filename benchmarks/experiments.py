@@ -8,10 +8,10 @@ import argparse
 import dataclasses
 import hashlib
 import json
+import multiprocessing
 import os
 import runpy
 import statistics
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -21,13 +21,19 @@ import numpy as np
 
 from bghr_jax import runs
 from bghr_jax.cli.settings import add_overrides, gather_overrides, overrides_from
-from bghr_jax.config import PRESETS, check, flatten, load_config, override
+from bghr_jax.cli.terminal import Terminal
+from bghr_jax.config import PRESETS, Config, check, flatten, load_config, override
 from bghr_jax.errors import InputError
 from bghr_jax.evaluation import read_history
 from bghr_jax.report import pages
+from bghr_jax.supervision import build_method
 
 APS = {"ap": "AP", "ap50": "AP50", "ap75": "AP75"}
-WATCHED = {"angle_error": "Angle error (°)", "second_branch": "Second branch (%)"}
+COLUMNS = APS | {
+    "angle_error": "Angle error (°)",
+    "watch/squares": "Squares (%)",
+    "watch/second_branch": "Second branch (%)",
+}
 LOSSES = {
     "Weakly supervised loss": ("loss/class", "loss/centerness", "loss/box"),
     "Self-supervised loss": ("loss/consistency",),
@@ -39,7 +45,8 @@ Figures = Mapping[str, float]
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
-    config: str  # as `--config` takes it
+    name: str  # as `--config` takes it
+    config: Config
     paper: Figures
     folder: Path  # named after the settings, so that equal rows of two tables share their runs
 
@@ -62,41 +69,57 @@ def rows_of(name: str) -> dict[str, Figures]:
 def experiment(name: str, paper: Figures, args: argparse.Namespace) -> Experiment:
     config = load_config(name)
     check(config := override(config, overrides_from(args, config)))
+    build_method(config.method)
     digest = hashlib.sha256(json.dumps(flatten(config)).encode()).hexdigest()[:10]
-    return Experiment(name, paper, args.out / f"{config.method.name}-{digest}")
+    return Experiment(name, config, paper, args.out / f"{config.method.name}-{digest}")
 
 
-def run(one: Experiment, seed: int, settings: Sequence[str]) -> str | None:
-    """Trains, or goes on training, and scores. Returns what went wrong, if anything."""
+def train_and_score(config: Config, workdir: Path, log: Path) -> None:
+    """The whole life of one run's process: it trains, or goes on training, and scores."""
+    with log.open("a") as file:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(file.fileno(), stream.fileno())
+    from bghr_jax.training.closing import close_run
+    from bghr_jax.training.loop import train
+
+    terminal = Terminal()
+    try:
+        scores = close_run(workdir, *train(config, workdir, terminal), terminal)
+    except InputError as error:
+        sys.exit(f"error: {error}")
+    if scores is None:
+        sys.exit("error: the data has no labelled split to score")
+    runs.write_whole(workdir / SCORES, json.dumps(scores.to_json(), indent=1).encode())
+
+
+def run(one: Experiment, seed: int) -> str:
+    """Makes one run, and returns its figures or what went wrong."""
     workdir = one.workdir(seed)
-    log, unfinished = workdir.with_suffix(".log"), workdir / f".{SCORES}"
-    overrides = [f"--config.{setting}" for setting in settings]
-    commands = (
-        ["train", f"--config={one.config}", f"--seed={seed}", *overrides],
-        ["eval", f"--json={unfinished}"],
-    )
+    config, log = override(one.config, {"seed": seed}), workdir.with_suffix(".log")
     one.folder.mkdir(parents=True, exist_ok=True)
-    with log.open("a") as output:
-        for command in commands:
-            call = [sys.executable, "-m", "bghr_jax", *command, f"--workdir={workdir}"]
-            if status := subprocess.run(call, stdout=output, stderr=output).returncode:
-                last_line = log.read_text().strip().rpartition("\n")[2]
-                return f"`bghr {command[0]}` exited with {status}; {log} ends: {last_line}"
-    unfinished.replace(workdir / SCORES)
-    return None
+    process = multiprocessing.get_context("spawn").Process(
+        target=train_and_score, args=(config, workdir, log)
+    )
+    process.start()
+    process.join()
+    if process.exitcode:
+        last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+        return f"failed with status {process.exitcode}; {log} ends: {last_line}"
+    figures = figures_of(workdir)
+    return ", ".join(f"{title} {cell(key, [figures], {})}" for key, title in COLUMNS.items())
 
 
 def figures_of(workdir: Path) -> dict[str, float]:
-    """A finished run's figures, in the paper's units."""
+    """A finished run's figures, in the paper's units. Shares are those of its last tenth."""
     scores = json.loads((workdir / SCORES).read_text())
     figures = {key: 100 * scores[key] for key in APS}
     figures |= {f"ap50/{name}": 100 * row["ap50"] for name, row in scores["per_class"].items()}
     if scores["angle_error"] is not None:
         figures["angle_error"] = scores["angle_error"]
-    if rows := [row for row in read_history(workdir) if "watch/second_branch" in row]:
-        spans = np.diff([row["step"] for row in rows], prepend=0)  # a row is a mean over steps
-        shares = [row["watch/second_branch"] for row in rows]
-        figures["second_branch"] = 100 * float(np.average(shares, weights=spans))
+    history = read_history(workdir)
+    for key in COLUMNS:
+        if shares := [row[key] for row in history if key in row]:
+            figures[key] = 100 * statistics.fmean(shares[-len(shares) // 10 :])
     return figures
 
 
@@ -110,22 +133,22 @@ def cell(key: str, measured: Sequence[Figures], paper: Figures) -> str:
 
 def tables(experiments: Sequence[Experiment], seeds: Sequence[int]) -> str:
     """The main figures, then AP50 by class for the rows where the paper gives it."""
-    measured = {e.config: list(map(figures_of, e.finished(seeds))) for e in experiments}
+    measured = {e.name: list(map(figures_of, e.finished(seeds))) for e in experiments}
 
     def table(rows: Sequence[Experiment], columns: Mapping[str, str]) -> str:
         lines = [["Config", "Seeds", *columns.values()], ["---"] * (2 + len(columns))]
         for e in rows:
-            cells = (cell(key, measured[e.config], e.paper) for key in columns)
-            lines.append([f"`{e.config}`", f"{len(measured[e.config])} of {len(seeds)}", *cells])
+            cells = (cell(key, measured[e.name], e.paper) for key in columns)
+            lines.append([f"`{e.name}`", f"{len(measured[e.name])} of {len(seeds)}", *cells])
         return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
     classes = {k: k.removeprefix("ap50/") for e in experiments for k in e.paper if "/" in k}
     by_class = [e for e in experiments if classes.keys() & e.paper.keys()]
     parts = [
         "Mean ± standard deviation over seeds. In brackets, the paper's figure on its own data.\n",
-        table(experiments, APS | WATCHED),
+        table(experiments, COLUMNS),
         *([table(by_class, classes)] if by_class else []),
-        "".join(f"- `{e.config}`: `{e.folder}`\n" for e in experiments),
+        "".join(f"- `{e.name}`: `{e.folder}`\n" for e in experiments),
     ]
     return "\n".join(parts)
 
@@ -138,7 +161,7 @@ def loss_curves(experiments: Sequence[Experiment], seeds: Sequence[int]) -> dict
         for title, terms in LOSSES.items():
             if rows := [row for row in history if terms[-1] in row]:
                 points = [(row["step"], sum(row.get(term, 0) for term in terms)) for row in rows]
-                curves[title][e.config] = tuple(np.transpose(points))
+                curves[title][e.name] = tuple(np.transpose(points))
     return curves
 
 
@@ -154,18 +177,16 @@ def run_all(experiments: Sequence[Experiment], args: argparse.Namespace) -> int:
     print(f"{len(waiting)} of {len(wanted)} runs to go, under {args.out}", flush=True)
     args.out.mkdir(parents=True, exist_ok=True)
     write_results()
-    failures, pool = 0, ThreadPoolExecutor(args.jobs)
+    pool = ThreadPoolExecutor(args.jobs)
     try:
-        started = {pool.submit(run, e, seed, args.set): (e.config, seed) for e, seed in waiting}
+        started = {pool.submit(run, e, seed): f"{e.name}, seed {seed}" for e, seed in waiting}
         for future in as_completed(started):
-            (name, seed), problem = started[future], future.result()
-            print(f"{name}, seed {seed}: {problem or 'done'}", flush=True)
-            failures += bool(problem)
+            print(f"{started[future]}: {future.result()}", flush=True)
             write_results()
     finally:
         pool.shutdown(cancel_futures=True)  # Ctrl-C reaches the running ones, which save and stop
     print("\n" + (args.out / "results.md").read_text(encoding="utf-8"))
-    return failures
+    return sum(not (workdir / SCORES).exists() for workdir in wanted)
 
 
 def main(argv: Sequence[str]) -> int:

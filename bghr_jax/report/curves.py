@@ -31,6 +31,13 @@ def validation_charts(history: Sequence[Mapping[str, Any]]) -> list[Chart]:
     ]
 
 
+def comparison_charts(title: str, curves: Mapping[str, Curve]) -> list[Chart]:
+    """One figure of several runs, by step."""
+    runs = list(curves.items())
+    starts = range(0, len(runs), _LINES_PER_CHART)
+    return [_by_step(title, dict(runs[i : i + _LINES_PER_CHART])) for i in starts]
+
+
 def precision_recall_charts(curves: Mapping[str, Curve]) -> list[Chart]:
     turns = [(name, _peaks(*curve)) for name, curve in list(curves.items())[:MAX_CURVES]]
     groups = [dict(turns[i : i + _LINES_PER_CHART]) for i in range(0, len(turns), _LINES_PER_CHART)]

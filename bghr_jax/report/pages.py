@@ -92,6 +92,13 @@ def write_report(
     )
 
 
+def write_curves(path: Path, figures: Mapping[str, Mapping[str, charts.Curve]]) -> None:
+    """The page that compares runs: for each figure's title, every run's steps and values."""
+    drawn = [c for title, runs in figures.items() for c in curves.comparison_charts(title, runs)]
+    page = _TEMPLATES.get_template("curves.html").render(title="Runs compared", charts=drawn)
+    path.write_text(page, encoding="utf-8", errors="replace")
+
+
 def write_preview(path: Path, dataset: Dataset, scaling: PixelScaling) -> None:
     """The labels as they were read: counts, some images of each split, and each class close up."""
     classes, samples = dataset.classes, [s for split in dataset.splits.values() for s in split]
