@@ -2,22 +2,31 @@
 
 import dataclasses
 import difflib
+import functools
 import inspect
+import math
 import runpy
+import traceback
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 
 from bghr_jax.data.sources import DataConfig
 from bghr_jax.data.tiles import Tiling
-from bghr_jax.errors import InputError
+from bghr_jax.errors import InputError, first_line
 from bghr_jax.models import NetworkConfig
 from bghr_jax.supervision import MethodConfig
 from bghr_jax.supervision.augment import AugmentConfig
 
 PRESETS = Path(__file__).parent / "configs"
+# The settings that may name a file or a folder.
+PLACES = (
+    *(f"data.{name}" for name in ("path", "labels", "images", "val_path", "val_labels")),
+    *("network.weights", "train.start_from"),
+)
+_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +47,7 @@ class TrainConfig:
     average: float = 0.0  # the share of the run that the saved weights are averaged over
     reseed_at: tuple[float, ...] = ()  # shares of the run at which the detector seeds the swarm
     validations: int = 4
+    checkpoint_seconds: float = 600  # the longest time between two; a young run saves more often
     start_from: str | None = None  # an earlier run, to fine-tune
 
 
@@ -74,20 +84,26 @@ def flatten(config: Config) -> dict[str, Any]:
 
 def override(config: Config, changes: Mapping[str, Any]) -> Config:
     """A copy with the settings of these dotted names changed, and no longer automatic."""
-    known, tree = flatten(config), dataclasses.asdict(config)
+    tree = dataclasses.asdict(config)
     tree["auto"] = [name for name in config.auto if name not in changes]
     for name, value in changes.items():
-        if name not in known:
-            near = difflib.get_close_matches(name, known, n=3, cutoff=0.5)
-            raise InputError(
-                f"no setting {name}" + f"; did you mean {' or '.join(near)}?" * bool(near)
-            )
         group, _, field = name.rpartition(".")
-        (tree[group] if group else tree)[field] = value
-    try:
-        return msgspec.convert(tree, Config, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"bad setting: {error}".replace("$.", "")) from error
+        kind = _kind_of(name)
+        try:
+            (tree[group] if group else tree)[field] = msgspec.convert(value, kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{name} must be {_describe(kind)}, not {value!r}") from error
+    return msgspec.convert(tree, Config, strict=False)
+
+
+def parse_value(name: str, text: str) -> Any:
+    """Lists are written `a,b`, with or without brackets, and `none` clears an optional setting."""
+    kind = _kind_of(name)
+    if text.lower() == "none" and type(None) in get_args(kind):
+        return None
+    if tuple in map(get_origin, (kind, *get_args(kind))):
+        return [item.strip(" '\"") for item in text.strip("()[]").split(",") if item.strip()]
+    return text
 
 
 def load_config(name: str) -> Config:
@@ -101,9 +117,20 @@ def load_config(name: str) -> Config:
     )
     if path is None:
         raise InputError(f"{name}: no such file or preset; presets: {', '.join(sorted(presets))}")
+    try:
+        return _run_file(path, row)
+    except InputError:
+        raise
+    except Exception as error:  # the file is the user's own code
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(path)]
+        raise InputError(f"{path}{''.join(lines[-1:])}: {first_line(error)}") from error
+
+
+def _run_file(path: Path, row: list[str]) -> Config:
     get_config = runpy.run_path(str(path)).get("get_config")
     if row and get_config and not inspect.signature(get_config).parameters:
-        raise InputError(f"{name} has no rows; leave out `:{row[0]}`")
+        raise InputError(f"{path.stem} has no rows; leave out `:{row[0]}`")
     config = get_config(*row) if get_config else None
     if not isinstance(config, Config):
         raise InputError(f"{path}: needs a function get_config() that returns a Config")
@@ -121,7 +148,19 @@ def check(config: Config) -> None:
     rules = {
         f"{name} must be above 0": flat[name] is None or flat[name] > 0 for name in positive.split()
     }
+    not_negative = (
+        "tiling.empty_share network.tower_depth network.frozen_stages network.pretrained_stages "
+        "train.pretrained_rate train.warmup_steps train.weight_decay train.average "
+        "train.validations train.checkpoint_seconds"
+    )
+    shares = "augment.upright_share augment.colour detect.min_probability detect.nms_iou"
+    rules |= {f"{name} must not be below 0": flat[name] >= 0 for name in not_negative.split()}
+    rules |= {f"{name} must be from 0 to 1": 0 <= flat[name] <= 1 for name in shares.split()}
+    rules |= {f"{k} must be finite": math.isfinite(v) for k, v in flat.items() if type(v) is float}
     rules |= {
+        "a network's stages must have widths and blocks above 0": (
+            min(network.stage_widths + network.stage_blocks, default=1) > 0
+        ),
         "seed must be from 0 to 2^31": 0 <= config.seed < 2**31,
         "tiling.scales must be above 0": min(tiling.scales, default=0) > 0,
         "tiling.overlap must be from 0 to below tiling.size": 0 <= tiling.overlap < tiling.size,
@@ -135,3 +174,20 @@ def check(config: Config) -> None:
     }
     if broken := [rule for rule, holds in rules.items() if not holds]:
         raise InputError("bad setting: " + "; ".join(broken))
+
+
+@functools.cache
+def _kind_of(name: str) -> Any:
+    if name not in (known := flatten(Config())):
+        near = [other for other in known if other.endswith(f".{name}")]
+        near = near or difflib.get_close_matches(name, known, n=3, cutoff=0.5)
+        raise InputError(f"no setting {name}" + f"; did you mean {' or '.join(near)}?" * bool(near))
+    return functools.reduce(lambda kind, part: get_type_hints(kind)[part], name.split("."), Config)
+
+
+def _describe(kind: Any) -> str:
+    if get_origin(kind) is Literal:
+        return " or ".join(map(str, get_args(kind)))
+    if get_origin(kind) is tuple:
+        return f"a list such as a,b, each {_describe(get_args(kind)[0])}"
+    return " or ".join(map(_describe, get_args(kind))) or _KINDS.get(kind, "none")

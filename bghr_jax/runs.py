@@ -21,6 +21,8 @@ FORMAT = 1
 RUNS = Path("runs")
 RECORD, WEIGHTS, CHECKPOINTS = "run.json", "weights.safetensors", "checkpoints"
 METRICS, EVENTS, REPORT, PICTURE = "metrics.jsonl", "events", "report.html", "detections.jpg"
+SCORES = "scores.json"
+AUTOMATIC = "automatic"  # in `Run.requested`
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +36,17 @@ class Run:
     versions: dict[str, str]
 
 
+def encode_run(run: Run) -> str:
+    return json.dumps(dataclasses.asdict(run), indent=1)
+
+
+def decode_run(text: str | bytes) -> Run:
+    """Settings that are newer than the record take their defaults."""
+    return msgspec.convert(json.loads(text), Run)
+
+
 def write_run(workdir: Path, run: Run) -> None:
-    write_whole(workdir / RECORD, json.dumps(dataclasses.asdict(run), indent=1).encode())
+    write_whole(workdir / RECORD, encode_run(run).encode())
 
 
 def read_run(workdir: Path) -> Run:
@@ -43,18 +54,27 @@ def read_run(workdir: Path) -> Run:
     if not path.is_file():
         raise InputError(f"{workdir}: not a run folder; it has no {RECORD}")
     try:
-        record = json.loads(path.read_bytes())
-        if record["format"] > FORMAT:
+        text = path.read_bytes()
+        if json.loads(text)["format"] > FORMAT:
             raise InputError(f"{workdir}: written by a newer release; upgrade bghr-jax to open it")
-        return msgspec.convert(record, Run)
+        return decode_run(text)
     except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
         raise InputError(f"{path}: damaged: {error}") from error
 
 
-def write_weights(workdir: Path, variables: Variables) -> None:
+def write_weights(workdir: Path, variables: Variables, finished: bool) -> None:
     flat = traverse_util.flatten_dict(variables, sep="/")
     arrays = {name: np.ascontiguousarray(value) for name, value in flat.items()}
-    write_whole(workdir / WEIGHTS, safetensors.numpy.save(arrays))
+    write_whole(workdir / WEIGHTS, safetensors.numpy.save(arrays, {"finished": str(finished)}))
+
+
+def has_finished(workdir: Path) -> bool:
+    """Whether the folder has sound weights from the run's last step."""
+    try:
+        with safetensors.safe_open(workdir / WEIGHTS, "numpy") as weights:
+            return weights.metadata() == {"finished": "True"}
+    except (FileNotFoundError, safetensors.SafetensorError):
+        return False
 
 
 def read_weights(workdir: Path) -> Variables:
@@ -85,5 +105,7 @@ def write_whole(path: Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         unfinished.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         unfinished.unlink(missing_ok=True)

@@ -36,8 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    args = parser.parse_args(gather_overrides(argv))
     try:
+        args = parser.parse_args(gather_overrides(argv))
         return args.run(args)
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from bghr_jax.errors import InputError
 
 if TYPE_CHECKING:
-    from bghr_jax.config import Config
     from bghr_jax.inference.detector import Detector
 
 _PREFIX, _FLAG = "--config.", "--set"
@@ -23,25 +22,16 @@ def add_overrides(parser: argparse.ArgumentParser) -> None:
 
 def gather_overrides(argv: Sequence[str]) -> list[str]:
     """Spells each `--config.a.b=VALUE` as one repeatable option, which argparse can take."""
+    if bare := next((a for a in argv if a.startswith(_PREFIX) and "=" not in a), None):
+        raise InputError(f"write {bare}=VALUE")
     return [f"{_FLAG}={a.removeprefix(_PREFIX)}" if a.startswith(_PREFIX) else a for a in argv]
 
 
-def overrides_from(args: argparse.Namespace, config: "Config") -> dict[str, Any]:
-    """Lists are written `a,b`, with or without brackets, and `none` clears a setting."""
-    from bghr_jax.config import flatten
+def overrides_from(args: argparse.Namespace) -> dict[str, Any]:
+    from bghr_jax.config import parse_value
 
-    current, changes = flatten(config), {}
-    for setting in args.set:
-        name, equals, text = setting.partition("=")
-        if not equals:
-            raise InputError(f"write {_PREFIX}{name}=VALUE")
-        value: Any = text
-        if text.lower() == "none":
-            value = None
-        elif isinstance(current.get(name), tuple) or name == "method.angle_free":
-            value = [item.strip(" '\"") for item in text.strip("()[]").split(",") if item.strip()]
-        changes[name] = value
-    return changes
+    settings = (setting.partition("=") for setting in args.set)
+    return {name: parse_value(name, text) for name, _, text in settings}
 
 
 def add_workdir(parser: argparse.ArgumentParser) -> None:
@@ -60,4 +50,4 @@ def detector_from(args: argparse.Namespace) -> "Detector":
         args.workdir = runs.newest_run()
         print(f"Using the newest run, {args.workdir}")
     detector = load(args.workdir)
-    return detector.with_settings(overrides_from(args, detector.config))
+    return detector.with_settings(overrides_from(args))

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import grain
@@ -15,7 +16,8 @@ from bghr_jax.supervision.records import Targets
 
 _BYTES_KEPT_IN_MEMORY = 1 << 30
 _SMALLEST_BUCKET, _BUCKET_RATIO = 32, 8
-_THREADS = 4
+_THREADS = min(os.cpu_count() or 1, 8)
+_BATCHES_AHEAD = 8
 
 
 class Batch(NamedTuple):
@@ -37,10 +39,15 @@ class Loader:
     def tile_numbers(self, batch: int) -> Int[np.ndarray, " batch_size"]:
         return self._order[batch]
 
-    def batches(self, objects: Targets, start: int, stop: int) -> Iterator[Batch]:
-        """This host's share of each batch. `objects` has a row for every object of the set."""
-        dataset = self._order[start:stop].map(functools.partial(self._load, objects))
-        return iter(dataset.to_iter_dataset(grain.ReadOptions(_THREADS, 2 * _THREADS)))
+    def batches(
+        self, objects: Targets, start: int, stop: int, place: Callable[[Batch], Batch]
+    ) -> grain.DatasetIterator:
+        """This host's share of each batch, read and `place`d on the devices ahead of its use.
+
+        `objects` has a row for every object of the set.
+        """
+        dataset = self._order[start:stop].map(functools.partial(self._load, objects)).map(place)
+        return iter(dataset.to_iter_dataset(grain.ReadOptions(_THREADS, _BATCHES_AHEAD)))
 
     @functools.cached_property
     def buckets(self) -> list[int]:

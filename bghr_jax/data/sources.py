@@ -2,20 +2,22 @@
 
 import dataclasses
 import hashlib
-import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import filelock
+import numpy as np
 
 from bghr_jax.data import files
+from bghr_jax.data.formats.shapes import is_dont_care
+from bghr_jax.data.once import build_once
 from bghr_jax.data.reading import read_dataset, select_split, with_classes
 from bghr_jax.data.records import Dataset, Sample
 from bghr_jax.errors import InputError
 
 GENERATED = "generated"  # as `data.path`: the demo's scenes
 _GENERATED_COUNTS, _GENERATED_SIDE = {"train": 400, "val": 100}, 256
+_BLOCKS, _BLOCK_BYTES = 16, 1 << 14  # of each image, for the fingerprint
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,21 +40,20 @@ class Sources(NamedTuple):
 
 
 def read_sources(config: DataConfig, warn: Callable[[str], object]) -> Sources:
-    dataset = read_data(config.path, config.labels, config.images)
+    dataset = read_data(config.path, config.labels, config.images, for_scoring=False)
     leading = [name for name in config.classes if name in dataset.classes]
-    dataset = with_classes(dataset, list(dict.fromkeys([*leading, *dataset.classes])))
+    classes = [c for c in dict.fromkeys([*leading, *dataset.classes]) if not is_dont_care(c)]
+    held_out = dataset = with_classes(dataset, classes)
     _, train = select_split(dataset, _train_split(dataset, config), ("train",))
-    held_out = dataset
     if config.val_path or config.val_labels:
-        held_out = with_classes(read_validation_data(config), dataset.classes)
+        held_out = with_classes(read_validation_data(config), classes)
     for warning in dict.fromkeys(dataset.warnings + held_out.warnings):
         warn(warning)
-    scored = scored_splits(held_out, config)
-    val = select_split(held_out, None, scored)[1] if _has_val(held_out, config) else []
-    if not config.val_path:
-        trained = {sample.image for sample in train}
-        val = [sample for sample in val if sample.image not in trained]
-    return Sources(dataset.classes, train, val if any(len(s.objects) for s in val) else [])
+    val = _validation_split(held_out, config, train)
+    if held_out is dataset and any(sample.objects.rotated.any() for sample in val):
+        # Rotated labels in files of their own may list other objects than the horizontal ones.
+        val = _validation_split(with_classes(read_validation_data(config), classes), config, train)
+    return Sources(dataset.classes, [_regions_in_class_0(s, len(classes)) for s in train], val)
 
 
 def scored_splits(dataset: Dataset, config: DataConfig) -> tuple[str, ...]:
@@ -67,21 +68,50 @@ def read_validation_data(config: DataConfig) -> Dataset:
     return read_data(config.path, config.val_labels or config.labels, config.images)
 
 
-def read_data(path: str | None, labels: str | None, images: str | None) -> Dataset:
+def read_data(
+    path: str | None, labels: str | None, images: str | None, *, for_scoring: bool = True
+) -> Dataset:
     if path is None:
         raise InputError("say where the data set is with --data")
-    return read_dataset(_generated() if path == GENERATED else path, labels=labels, images=images)
+    source = _generated() if path == GENERATED else path
+    return read_dataset(source, labels=labels, images=images, for_scoring=for_scoring)
 
 
 def fingerprint(classes: Sequence[str], samples: Sequence[Sample]) -> str:
     """Changes with the labels and the images, and not when they are moved or copied."""
     digest = hashlib.sha256(ascii(classes).encode())
     for sample in samples:
-        digest.update(ascii((sample.name, sample.size, sample.image.stat().st_size)).encode())
+        digest.update(ascii((sample.name, sample.size)).encode() + _spread_bytes(sample.image))
         objects = sample.objects
         for column in (objects.labels, objects.hboxes, objects.quads, objects.ignore):
             digest.update(column.astype("<f4").tobytes())
     return digest.hexdigest()
+
+
+def _spread_bytes(path: Path) -> bytes:
+    """A small file whole, or blocks from all over a large one, so that a large set starts soon."""
+    size = path.stat().st_size
+    with path.open("rb", buffering=0) as file:
+        blocks = [size.to_bytes(8)]
+        for start in range(0, size, max(size // _BLOCKS, _BLOCK_BYTES)):
+            file.seek(start)
+            blocks.append(file.read(_BLOCK_BYTES))
+    return b"".join(blocks)
+
+
+def _validation_split(dataset: Dataset, config: DataConfig, train: list[Sample]) -> list[Sample]:
+    if not (config.val_path or {"val", "test"} & dataset.splits.keys()):
+        return []
+    trained = set() if config.val_path else {sample.image for sample in train}
+    _, samples = select_split(dataset, None, scored_splits(dataset, config))
+    val = [sample for sample in samples if sample.image not in trained]
+    return val if any(len(sample.objects) for sample in val) else []
+
+
+def _regions_in_class_0(sample: Sample, classes: int) -> Sample:
+    """`DontCare` regions are numbered after the last class. Training ignores them in any class."""
+    labels = np.where(sample.objects.labels < classes, sample.objects.labels, 0)
+    return dataclasses.replace(sample, objects=dataclasses.replace(sample.objects, labels=labels))
 
 
 def _train_split(dataset: Dataset, config: DataConfig) -> str | None:
@@ -93,21 +123,11 @@ def _test_has_labels(dataset: Dataset) -> bool:
     return any(len(sample.objects) for sample in dataset.splits.get("test", ()))
 
 
-def _has_val(dataset: Dataset, config: DataConfig) -> bool:
-    return bool(config.val_path or {"val", "test"} & dataset.splits.keys())
-
-
 def _generated() -> Path:
     """The demo's scenes, written on first use."""
     from bghr_jax.data import scenes
 
     source = hashlib.sha256(Path(scenes.__file__).read_bytes()).hexdigest()[:8]
     folder = files.cache_folder() / "scenes" / source
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            unfinished = folder.with_suffix(".unfinished")
-            shutil.rmtree(unfinished, ignore_errors=True)
-            scenes.write_dataset(unfinished, _GENERATED_COUNTS, _GENERATED_SIDE)
-            unfinished.rename(folder)
+    build_once(folder, lambda new: scenes.write_dataset(new, _GENERATED_COUNTS, _GENERATED_SIDE))
     return folder

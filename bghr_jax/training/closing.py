@@ -1,15 +1,19 @@
 """What a finished run leaves to look at."""
 
+import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import jax
 import numpy as np
 
 from bghr_jax import evaluation, runs
 from bghr_jax.data.sources import Sources
 from bghr_jax.inference.detector import Detector
 from bghr_jax.metrics import Scores
-from bghr_jax.training.logs import Log
-from bghr_jax.training.loop import Display
+from bghr_jax.training import folder, hosts
+from bghr_jax.training.display import Display
 
 _TRAINING_IMAGES_SHOWN = 12
 _COLLAPSED_SHARE = 0.6  # of long labels that are answered with squares
@@ -18,28 +22,51 @@ _COLLAPSED_SHARE = 0.6  # of long labels that are answered with squares
 def close_run(
     workdir: Path, detector: Detector, sources: Sources, display: Display
 ) -> Scores | None:
-    """Scores the validation split if there is one, and writes the report and the picture."""
+    """Scores the validation split if there is one, and writes the report and the picture, once."""
+    with folder.claim(workdir):
+        closed = (runs.REPORT, runs.PICTURE, runs.SCORES)  # the last is written last
+        if not hosts.from_leader(lambda: all((workdir / name).exists() for name in closed)):
+            result = _evaluate(detector, sources, display)
+            if hosts.leads():
+                _write(workdir, detector, result, len(sources.train), display)
+        scores = hosts.from_leader(lambda: json.loads((workdir / runs.SCORES).read_bytes()))
+    return Scores(**scores, curves={}) if scores else None
+
+
+def _evaluate(detector: Detector, sources: Sources, display: Display) -> evaluation.Evaluation:
     samples = sources.val or sources.train[:: len(sources.train) // _TRAINING_IMAGES_SHOWN + 1]
-    with display.bar("Scoring", len(samples)) as advance:
-        result = evaluation.evaluate(detector, samples, on_progress=advance)
+    shared = hosts.SharedDetector(**vars(detector))
+    with display.bar("Scoring", len(samples) / jax.process_count()) as advance:
+        result = evaluation.evaluate(shared, samples, on_progress=advance)
+    return result if sources.val else result._replace(scores=None)
+
+
+def _write(
+    workdir: Path, detector: Detector, result: evaluation.Evaluation, images: int, display: Display
+) -> None:
+    from bghr_jax.training.logs import Log  # slow to load, and a closed run does not need it
+
+    (workdir / runs.SCORES).unlink(missing_ok=True)
     history = evaluation.read_history(workdir)
-    if not sources.val:
-        result = result._replace(scores=None)
-    elif result.scores and history and "val/ap" not in history[-1]:
-        log = Log(workdir, history[-1]["step"])
-        log.write(history[-1]["step"], evaluation.logged(result.scores))
-        log.close()
-    facts = {"Training images": f"{len(sources.train):,}"}
-    squares = [row["watch/squares"] for row in history if "watch/squares" in row]
-    if squares and np.mean(squares[-len(squares) // 10 :]) > _COLLAPSED_SHARE:
-        remedy = (
-            "more --steps" if detector.config.method.name == "bghr-swarm" else "--method bghr-swarm"
-        )
-        facts["Warning"] = (
-            "this run has collapsed to squares: it answers most long labels with a square, which "
-            f"has no angle to learn. Use {remedy}."
-        )
-        display.warn(facts["Warning"])
+    if result.scores and history and "loss" in history[-1]:
+        last = {"step": history[-1]["step"], **evaluation.logged(result.scores)}
+        Log(workdir, [*history, last]).close()
+    facts = {"Training images": f"{images:,}"}
+    if warning := collapse_warning(history, detector.config.method.name):
+        facts["Warning"] = warning
+        display.warn(warning)
     evaluation.write_report(workdir / runs.REPORT, workdir, detector, result, facts)
     evaluation.write_picture(workdir / runs.PICTURE, detector, result)
-    return result.scores
+    scores = result.scores.to_json() if result.scores else None
+    runs.write_whole(workdir / runs.SCORES, json.dumps(scores, indent=1).encode())
+
+
+def collapse_warning(history: Sequence[Mapping[str, Any]], method: str) -> str | None:
+    squares = [row["watch/squares"] for row in history if "watch/squares" in row]
+    if not squares or np.mean(squares[-len(squares) // 10 :]) <= _COLLAPSED_SHARE:
+        return None
+    remedy = "more --steps" if method == "bghr-swarm" else "--method bghr-swarm"
+    return (
+        "this run has collapsed to squares: it answers most long labels with a square, which "
+        f"has no angle to learn. Use {remedy}."
+    )

@@ -1,29 +1,52 @@
 """A run's curves, as JSON Lines and as TensorBoard events."""
 
 import json
-from collections.abc import Mapping
+import os
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import tensorboardX
+from tensorboardX import event_file_writer
+from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from bghr_jax import runs
-from bghr_jax.evaluation import read_history
+
+Row = Mapping[str, float]  # `step`, and values by name
 
 
 class Log:
-    """Rows after `step`, which a resumed run will write again, are dropped on opening."""
+    """Begins both files again with the `kept` rows, so a resumed run repeats none."""
 
-    def __init__(self, workdir: Path, step: int) -> None:
-        self._path = workdir / runs.METRICS
-        kept = [row for row in read_history(workdir) if row["step"] <= step]
-        runs.write_whole(self._path, "".join(json.dumps(row) + "\n" for row in kept).encode())
-        self._events = tensorboardX.SummaryWriter(str(workdir / runs.EVENTS), purge_step=step + 1)
+    def __init__(self, workdir: Path, kept: Sequence[Row]) -> None:
+        runs.write_whole(workdir / runs.METRICS, "".join(map(_line, kept)).encode())
+        self._lines = (workdir / runs.METRICS).open("a", encoding="utf-8", buffering=1)
+        folder = workdir.resolve() / runs.EVENTS
+        folder.mkdir(exist_ok=True)
+        for earlier in folder.glob("events.out.*"):
+            earlier.unlink()
+        # Not SummaryWriter: if its thread dies, as on a full disk, training blocks for ever.
+        self._events = event_file_writer.EventsWriter(str(folder / "events"))
+        self._events.write_event(Event(session_log=SessionLog(status=SessionLog.START)))
+        for row in kept:
+            self._events.write_event(_event(row))
 
-    def write(self, step: int, values: Mapping[str, float]) -> None:
-        with self._path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"step": step, **values}) + "\n")
-        for name, value in values.items():
-            self._events.add_scalar(name, value, step)
+    def write(self, row: Row) -> None:
+        self._lines.write(_line(row))
+        self._events.write_event(_event(row))
+
+    def sync(self) -> None:
+        os.fsync(self._lines.fileno())
+        self._events.flush()
 
     def close(self) -> None:
-        self._events.close()
+        with self._lines:
+            self._events.close()
+
+
+def _line(row: Row) -> str:
+    return json.dumps(row) + "\n"
+
+
+def _event(row: Row) -> Event:
+    values = [{"tag": name, "simple_value": v} for name, v in row.items() if name != "step"]
+    return Event(wall_time=time.time(), step=int(row["step"]), summary={"value": values})

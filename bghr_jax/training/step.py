@@ -80,10 +80,15 @@ def build_step(method: Method, network: Network, config: Config, steps: int) -> 
 
 def replicate(tree: Any) -> Any:
     """Places a step's inputs as it places its outputs, or the second step would compile again."""
-    mesh = jax.sharding.Mesh(jax.local_devices(), _AXIS)
-    return jax.device_put(tree, jax.NamedSharding(mesh, jax.P()))
+    return jax.device_put(tree, _sharding())
 
 
 def shard(batch: Batch) -> Batch:
+    """Gives each local device its part of the batch."""
     devices = jax.local_device_count()
-    return jax.tree.map(lambda x: x.reshape(devices, -1, *x.shape[1:]), batch)
+    parts = jax.tree.map(lambda x: x.reshape(devices, -1, *x.shape[1:]), batch)
+    return jax.device_put(parts, _sharding(_AXIS))
+
+
+def _sharding(*axes: str) -> jax.NamedSharding:
+    return jax.NamedSharding(jax.sharding.Mesh(jax.local_devices(), _AXIS), jax.P(*axes))

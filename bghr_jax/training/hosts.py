@@ -1,0 +1,67 @@
+"""One run on several hosts. The first leads: it alone reads and writes the run's folder.
+
+Every host must make the same calls to `gather` and `from_leader`, in the same order.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from flax import serialization
+from jax.experimental import multihost_utils
+
+from bghr_jax.data.records import Detections
+from bghr_jax.inference.detector import Detector, Image
+
+Tree = TypeVar("Tree")  # lists and dicts of arrays, numbers, text and None
+
+
+def join(coordinator: str | None, count: int | None, index: int | None) -> None:
+    """Joins the job at `HOST:PORT`, or with no coordinator the one that Slurm describes."""
+    jax.config.update("jax_enable_preemption_service", False)  # it would take over SIGTERM
+    # Left to find the cluster for itself, JAX may ask a cloud's metadata server.
+    detection = "deactivate" if coordinator else "slurm"
+    jax.distributed.initialize(coordinator, count, index, cluster_detection_method=detection)
+    gather(None)  # connects the hosts now, as the first exchange waits only briefly for them
+
+
+def leads() -> bool:
+    return jax.process_index() == 0
+
+
+def gather(tree: Tree) -> list[Tree]:
+    """Each host's value, on every host."""
+    if jax.process_count() == 1:
+        return [tree]
+    own = np.frombuffer(serialization.msgpack_serialize([tree]), np.uint8)
+    lengths = multihost_utils.process_allgather(np.int32(len(own)))
+    padded = np.pad(own, (0, _rounded_up(lengths.max()) - len(own)))
+    rows = zip(multihost_utils.process_allgather(padded), lengths, strict=True)
+    return [serialization.msgpack_restore(row[:length].tobytes())[0] for row, length in rows]
+
+
+def from_leader(compute: Callable[[], Tree]) -> Tree:
+    """Computes a value on the first host, and gives it to all."""
+    if jax.process_count() == 1:
+        return compute()
+    own = np.frombuffer(serialization.msgpack_serialize([compute() if leads() else 0]), np.uint8)
+    length = int(multihost_utils.broadcast_one_to_all(np.int32(len(own))))
+    padded = np.pad(own, (0, _rounded_up(length) - len(own)))
+    content = multihost_utils.broadcast_one_to_all(padded.view(np.uint32))
+    return serialization.msgpack_restore(content.tobytes()[:length])[0]
+
+
+class SharedDetector(Detector):
+    """Each host looks at its share of the images, and all get every answer."""
+
+    def predict_many(self, images: Sequence[Image], *args: Any, **kwargs: Any) -> list[Detections]:
+        count = jax.process_count()
+        own = super().predict_many(images[jax.process_index() :: count], *args, **kwargs)
+        shares = gather([list(found) for found in own])
+        return [Detections(*shares[i % count][i // count]) for i in range(len(images))]
+
+
+def _rounded_up(length: int) -> int:
+    """To a power of two, as each size costs one compilation."""
+    return max(1 << int(length).bit_length(), 1024)
