@@ -31,7 +31,7 @@ class Graph:
     def __init__(self, rules: Mapping[str, Callable]) -> None:
         self._rules = {**rules, "while": Graph._while}
         self._names = map("t{}".format, itertools.count())
-        self._constants: dict[tuple, onnx.TensorProto] = {}
+        self._constants: dict[str, Any] = {}
         self._nodes: list[onnx.NodeProto] = []
 
     def to_model(self, function: Callable, inputs: Mapping[str, Any]) -> onnx.ModelProto:
@@ -40,7 +40,11 @@ class Graph:
         results = self.trace(function, *given)
         outputs = [self._named(value, name) for name, value in results._asdict().items()]
         used = _names_used(self._nodes)
-        constants = [tensor for tensor in self._constants.values() if tensor.name in used]
+        constants = [
+            numpy_helper.from_array(np.asarray(array), name)
+            for name, array in self._constants.items()
+            if name in used
+        ]
         graph = helper.make_graph(self._nodes, "main", _typed(given), _typed(outputs), constants)
         opsets = [helper.make_opsetid("", _OPSET)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
@@ -54,20 +58,15 @@ class Graph:
     def cast(self, x: Value | str, dtype: Any) -> str:
         return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
-    def known(self, x: Value) -> np.ndarray | None:
-        """The tensor's contents, if it is a constant."""
-        tensors = (tensor for tensor in self._constants.values() if tensor.name == x.name)
-        return next(map(numpy_helper.to_array, tensors), None)
+    def known(self, x: Value) -> Any:
+        """The tensor's contents if it is a constant, and otherwise None."""
+        return self._constants.get(x.name)
 
     def trace(self, function: Callable, *inputs: Value) -> Any:
-        """Adds the nodes of a JAX function. Scans are unrolled, and constants are folded."""
+        """Adds the nodes of a JAX function. Scans are unrolled."""
         likes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs]
-
-        def folding(*arrays: jax.Array) -> Any:
-            with jax.disable_jit(), jax.ensure_compile_time_eval():
-                return function(*arrays)
-
-        jaxpr, results = jax.make_jaxpr(folding, return_shape=True)(*likes)
+        with jax.disable_jit():
+            jaxpr, results = jax.make_jaxpr(function, return_shape=True)(*likes)
         return jax.tree.unflatten(jax.tree.structure(results), self._inline(jaxpr, inputs))
 
     def _inline(self, closed: core.ClosedJaxpr, inputs: Sequence[Value]) -> list[Value]:
@@ -81,16 +80,22 @@ class Graph:
             return known[atom]
 
         for equation in jaxpr.eqns:
-            made = self._apply(equation.primitive.name, map(read, equation.invars), equation.params)
+            made = self._apply(equation, list(map(read, equation.invars)))
             made = made if equation.primitive.multiple_results else [made]
             for variable, result in zip(equation.outvars, made, strict=True):
                 like: Any = variable.aval
                 known[variable] = Value(self._name(result), like.shape, like.dtype)
         return list(map(read, jaxpr.outvars))
 
-    def _apply(self, primitive: str, inputs: Any, params: dict[str, Any]) -> Any:
+    def _apply(self, equation: core.JaxprEqn, inputs: Sequence[Value]) -> Any:
+        """Works out constant indices and random draws now. Runtimes fold the weights' sums."""
+        primitive, params = equation.primitive.name, equation.params
         if primitive in _CALLS:
-            return self._inline(params.get("call_jaxpr") or params["jaxpr"], list(inputs))
+            return self._inline(params.get("call_jaxpr") or params["jaxpr"], inputs)
+        result: Any = equation.outvars[0].aval
+        is_left = primitive in self._rules and result.dtype == np.float32
+        if not is_left and all(x.name in self._constants for x in inputs):
+            return equation.primitive.bind(*map(self.known, inputs), **params)
         if primitive not in self._rules:
             raise NotImplementedError(f"no ONNX rule for the JAX primitive {primitive}")
         return self._rules[primitive](self, *inputs, **params)
@@ -121,14 +126,13 @@ class Graph:
     def _name(self, x: Any) -> str:
         if isinstance(x, Value | str):
             return x if isinstance(x, str) else x.name
-        return self._constant(np.array(x, np.int64) if isinstance(x, list | tuple) else x).name
+        return self._constant(
+            np.array(x, np.int64) if isinstance(x, list | tuple | int) else x
+        ).name
 
     def _constant(self, array: Any) -> Value:
-        array = np.asarray(array)
-        key = array.dtype, array.shape, array.tobytes()
-        if key not in self._constants:
-            self._constants[key] = numpy_helper.from_array(array, next(self._names))
-        return Value(self._constants[key].name, array.shape, array.dtype)
+        self._constants[name := next(self._names)] = array
+        return Value(name, array.shape, array.dtype)
 
 
 _TURN = Value("", (), np.dtype(np.int64))  # a loop's counter

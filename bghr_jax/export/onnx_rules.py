@@ -16,10 +16,11 @@ from bghr_jax.export.onnx_graph import Graph, Value
 
 _DIRECT = {
     "abs": "Abs", "add": "Add", "and": "And", "copy": "Identity", "cos": "Cos", "div": "Div",
-    "eq": "Equal", "exp": "Exp", "floor": "Floor", "ge": "GreaterOrEqual", "gt": "Greater",
-    "le": "LessOrEqual", "log": "Log", "logistic": "Sigmoid", "lt": "Less", "max": "Max",
-    "min": "Min", "mul": "Mul", "neg": "Neg", "not": "Not", "or": "Or", "sign": "Sign",
-    "sin": "Sin", "sqrt": "Sqrt", "stop_gradient": "Identity", "sub": "Sub", "tanh": "Tanh",
+    "eq": "Equal", "erf": "Erf", "exp": "Exp", "floor": "Floor", "ge": "GreaterOrEqual",
+    "gt": "Greater", "le": "LessOrEqual", "log": "Log", "logistic": "Sigmoid", "lt": "Less",
+    "max": "Max", "min": "Min", "mul": "Mul", "neg": "Neg", "not": "Not", "or": "Or", "pow": "Pow",
+    "sign": "Sign", "sin": "Sin", "sqrt": "Sqrt", "stop_gradient": "Identity", "sub": "Sub",
+    "tanh": "Tanh",
 }  # fmt: skip
 _REDUCTIONS = {
     "reduce_and": "ReduceMin", "reduce_max": "ReduceMax", "reduce_min": "ReduceMin",
@@ -135,23 +136,35 @@ def _conv(g: Graph, x: Value, kernel: Value, dimension_numbers: Any, **params: A
     return _transpose(g, y, np.argsort(dimension_numbers.out_spec))
 
 
+def _dynamic_slice(g: Graph, x: Value, *starts: Value, slice_sizes: Any) -> Any:
+    axes = tuple(range(len(starts)))
+    numbers = jax.lax.GatherDimensionNumbers(axes, (), axes)
+    return g.trace(
+        lambda x, *at: jax.lax.gather(x, jnp.stack(at), numbers, slice_sizes, mode="clip"),
+        x,
+        *starts,
+    )
+
+
 def _gather(g: Graph, x: Value, indices: Value, dimension_numbers: Any, **params: Any) -> Any:
-    """Gathers that take single places along some axes, and the whole of the others."""
+    """ONNX gathers single places along the indexed axes, so each place of a window is listed."""
     offsets, collapsed, indexed, x_batch, index_batch = dimension_numbers
-    whole = _others(len(x.shape), *indexed, *x_batch)
-    takes_whole = all(params["slice_sizes"][axis] == x.shape[axis] for axis in whole)
-    _require(takes_whole and set(collapsed) == set(indexed), "gathering windows")
-    last = np.array([x.shape[axis] - 1 for axis in indexed], indices.dtype)
+    whole, sizes = _others(len(x.shape), *indexed, *x_batch), params["slice_sizes"]
+    _require(all(sizes[axis] == x.shape[axis] for axis in whole), "a partial axis with no index")
+    last = np.array([x.shape[axis] - sizes[axis] for axis in indexed], indices.dtype)
     inside = g.trace(lambda i: i.clip(0, last), indices)
     order = [*index_batch, *_others(len(indices.shape), *index_batch)]
-    taken = g.op(
-        "GatherND",
-        _transpose(g, x, [*x_batch, *indexed, *whole]),
-        g.cast(_transpose(g, inside, order), np.int64),
-        batch_dims=len(x_batch),
+    window = np.moveaxis(np.indices([sizes[axis] for axis in indexed], indices.dtype), 0, -1)
+    places = g.trace(
+        lambda i: i.transpose(order)[..., None, :] + window.reshape(-1, len(indexed)), inside
     )
+    data = _transpose(g, x, [*x_batch, *indexed, *whole])
+    taken = g.op("GatherND", data, g.cast(places, np.int64), batch_dims=len(x_batch))
+    kept = [axis for axis in (*indexed, *whole) if axis not in collapsed]
+    taken = g.op("Reshape", taken, [*places.shape[:-2], *(sizes[axis] for axis in kept)])
     index_axes = _others(len(order) - 1 + len(offsets), *offsets)
-    taken = _transpose(g, taken, np.argsort([*(index_axes[i] for i in order[:-1]), *offsets]))
+    targets = [index_axes[i] for i in order[:-1]] + [offsets[sorted(kept).index(a)] for a in kept]
+    taken = _transpose(g, taken, np.argsort(targets))
     if params["mode"] != jax.lax.GatherScatterMode.FILL_OR_DROP:
         return taken
     found = g.trace(lambda i, j: jnp.expand_dims((i == j).all(-1), offsets), indices, inside)
@@ -190,9 +203,12 @@ RULES: dict[str, Callable] = {
     "conv_general_dilated": _conv,
     "convert_element_type": lambda g, x, new_dtype, **_: g.cast(x, new_dtype),
     "dot_general": _dot,
+    "dynamic_slice": _dynamic_slice,
     "gather": _gather,
     "integer_pow": lambda g, x, y: g.op("Pow", x, np.array(y, x.dtype)),
     "iota": lambda g, dtype, shape, dimension, **_: np.indices(shape, dtype)[dimension],
+    "is_finite": lambda g, x: g.trace(lambda x: abs(x) < np.inf, x),
+    "log1p": lambda g, x, **_: g.trace(lambda x: jnp.log(1 + x), x),
     "ne": lambda g, a, b: g.op("Not", g.op("Equal", a, b)),
     "pad": _pad,
     "rem": lambda g, a, b: g.op("Mod", a, b, fmod=1),
