@@ -8,10 +8,10 @@ import argparse
 import dataclasses
 import hashlib
 import json
-import multiprocessing
 import os
 import runpy
 import statistics
+import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -21,8 +21,7 @@ import numpy as np
 
 from bghr_jax import runs
 from bghr_jax.cli.settings import add_overrides, gather_overrides, overrides_from
-from bghr_jax.cli.terminal import Terminal
-from bghr_jax.config import PRESETS, Config, check, flatten, load_config, override
+from bghr_jax.config import PRESETS, check, flatten, load_config, override
 from bghr_jax.errors import InputError
 from bghr_jax.evaluation import read_history
 from bghr_jax.report import pages
@@ -38,7 +37,6 @@ LOSSES = {
     "Weakly supervised loss": ("loss/class", "loss/centerness", "loss/box"),
     "Self-supervised loss": ("loss/consistency",),
 }
-SCORES = "scores.json"
 
 Figures = Mapping[str, float]
 
@@ -46,7 +44,6 @@ Figures = Mapping[str, float]
 @dataclasses.dataclass(frozen=True)
 class Experiment:
     name: str  # as `--config` takes it
-    config: Config
     paper: Figures
     folder: Path  # named after the settings, so that equal rows of two tables share their runs
 
@@ -54,7 +51,7 @@ class Experiment:
         return self.folder / f"seed{seed}"
 
     def finished(self, seeds: Sequence[int]) -> list[Path]:
-        return [w for w in map(self.workdir, seeds) if (w / SCORES).exists()]
+        return [w for w in map(self.workdir, seeds) if figures_of(w)]
 
 
 def rows_of(name: str) -> dict[str, Figures]:
@@ -68,50 +65,37 @@ def rows_of(name: str) -> dict[str, Figures]:
 
 def experiment(name: str, paper: Figures, args: argparse.Namespace) -> Experiment:
     config = load_config(name)
-    check(config := override(config, overrides_from(args, config)))
+    check(config := override(config, overrides_from(args)))
     build_method(config.method)
     digest = hashlib.sha256(json.dumps(flatten(config)).encode()).hexdigest()[:10]
-    return Experiment(name, config, paper, args.out / f"{config.method.name}-{digest}")
+    return Experiment(name, paper, args.out / f"{config.method.name}-{digest}")
 
 
-def train_and_score(config: Config, workdir: Path, log: Path) -> None:
-    """The whole life of one run's process: it trains, or goes on training, and scores."""
-    with log.open("a") as file:
-        for stream in (sys.stdout, sys.stderr):
-            os.dup2(file.fileno(), stream.fileno())
-    from bghr_jax.training.closing import close_run
-    from bghr_jax.training.loop import train
-
-    terminal = Terminal()
-    try:
-        scores = close_run(workdir, *train(config, workdir, terminal), terminal)
-    except InputError as error:
-        sys.exit(f"error: {error}")
-    if scores is None:
-        sys.exit("error: the data has no labelled split to score")
-    runs.write_whole(workdir / SCORES, json.dumps(scores.to_json(), indent=1).encode())
-
-
-def run(one: Experiment, seed: int) -> str:
-    """Makes one run, and returns its figures or what went wrong."""
+def run(one: Experiment, seed: int, settings: Sequence[str]) -> str:
+    """Trains, or goes on training. Returns the run's figures, or what went wrong."""
     workdir = one.workdir(seed)
-    config, log = override(one.config, {"seed": seed}), workdir.with_suffix(".log")
+    options = [f"--config={one.name}", f"--seed={seed}", f"--workdir={workdir}"]
+    overrides = [f"--config.{setting}" for setting in settings]
     one.folder.mkdir(parents=True, exist_ok=True)
-    process = multiprocessing.get_context("spawn").Process(
-        target=train_and_score, args=(config, workdir, log)
-    )
-    process.start()
-    process.join()
-    if process.exitcode:
+    with (log := workdir.with_suffix(".log")).open("a") as output:
+        call = [sys.executable, "-m", "bghr_jax", "train", *options, *overrides]
+        status = subprocess.run(call, stdout=output, stderr=output).returncode
+    if status:
         last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
-        return f"failed with status {process.exitcode}; {log} ends: {last_line}"
-    figures = figures_of(workdir)
+        return f"failed with status {status}; {log} ends: {last_line}"
+    if not (figures := figures_of(workdir)):
+        return "trained, but the data has no labelled split to score"
     return ", ".join(f"{title} {cell(key, [figures], {})}" for key, title in COLUMNS.items())
 
 
 def figures_of(workdir: Path) -> dict[str, float]:
-    """A finished run's figures, in the paper's units. Shares are those of its last tenth."""
-    scores = json.loads((workdir / SCORES).read_text())
+    """A run's figures in the paper's units, or none if it is not scored.
+
+    Shares are those of its last tenth.
+    """
+    path = workdir / runs.SCORES
+    if not (scores := path.exists() and json.loads(path.read_bytes())):
+        return {}
     figures = {key: 100 * scores[key] for key in APS}
     figures |= {f"ap50/{name}": 100 * row["ap50"] for name, row in scores["per_class"].items()}
     if scores["angle_error"] is not None:
@@ -173,20 +157,22 @@ def run_all(experiments: Sequence[Experiment], args: argparse.Namespace) -> int:
         pages.write_curves(args.out / "curves.html", loss_curves(experiments, args.seeds))
 
     wanted = {e.workdir(seed): (e, seed) for seed in args.seeds for e in experiments}
-    waiting = [job for workdir, job in wanted.items() if not (workdir / SCORES).exists()]
+    waiting = [job for workdir, job in wanted.items() if not figures_of(workdir)]
     print(f"{len(waiting)} of {len(wanted)} runs to go, under {args.out}", flush=True)
     args.out.mkdir(parents=True, exist_ok=True)
     write_results()
     pool = ThreadPoolExecutor(args.jobs)
     try:
-        started = {pool.submit(run, e, seed): f"{e.name}, seed {seed}" for e, seed in waiting}
+        started = {
+            pool.submit(run, e, seed, args.set): f"{e.name}, seed {seed}" for e, seed in waiting
+        }
         for future in as_completed(started):
             print(f"{started[future]}: {future.result()}", flush=True)
             write_results()
     finally:
         pool.shutdown(cancel_futures=True)  # Ctrl-C reaches the running ones, which save and stop
     print("\n" + (args.out / "results.md").read_text(encoding="utf-8"))
-    return sum(not (workdir / SCORES).exists() for workdir in wanted)
+    return sum(not figures_of(workdir) for workdir in wanted)
 
 
 def main(argv: Sequence[str]) -> int:
