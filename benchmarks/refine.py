@@ -1,8 +1,10 @@
 """How near refined boxes come to the true rotated labels, and how fast.
 
-python -m benchmarks.refine DATA              held-out splits; `--train` for those used in tuning
-python -m benchmarks.refine DATA --grids      the swarm against grids of equal cost
-python -m benchmarks.refine DATA --speed      boxes a second and peak memory of `bghr refine`
+python -m benchmarks.refine DATA                  the held-out splits
+python -m benchmarks.refine DATA --train          the splits used in tuning
+python -m benchmarks.refine DATA --rows hrsc --workdir RUN      with a trained detector's hints
+python -m benchmarks.refine DATA --grids          the swarm against grids of equal cost
+python -m benchmarks.refine DATA --speed          boxes a second and peak memory of `bghr refine`
 
 DATA holds hrsc, ssdd, ssdd_tight, hit_uav, dota_scenes and formats, as for the tests.
 """
@@ -11,23 +13,33 @@ import argparse
 import dataclasses
 import functools
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
 from benchmarks import timing
 
 LEAST_CLASS = 30  # boxes, for a class to be reported
+BLUR = 0.1  # a Gaussian's deviation, as a share of the median label's longer side
 
 
 class Row(NamedTuple):
     name: str
     samples: list  # with horizontal labels only
     truth: np.ndarray  # a box for each label; of no area where there is none
-    classes: np.ndarray  # a name for each label
+    classes: tuple[str, ...]
     scored: tuple[str, ...] = ()  # the classes in the mean; by default all
+
+    def column(self, name: str) -> np.ndarray:
+        return np.concatenate([getattr(sample.objects, name) for sample in self.samples])
+
+    def counted(self, classes: Sequence[str]) -> np.ndarray:
+        wanted = np.isin(self.classes, classes or self.classes)
+        return (self.truth[:, 3] > 0) & wanted[self.column("labels")]
 
 
 def load(
@@ -59,65 +71,92 @@ def load(
         hboxes = objects.hboxes + noise * sides * rng.normal(size=sides.shape)
         objects = dataclasses.replace(objects, hboxes=hboxes, quads=objects.quads * np.nan)
         blind.append(dataclasses.replace(sample, objects=objects))
-    labels = np.concatenate([sample.objects.labels for sample in samples])
-    return Row(name, blind, np.concatenate(truth), np.array(dataset.classes)[labels], scored)
+    return Row(name, blind, np.concatenate(truth), dataset.classes, scored)
 
 
-def rows(data: Path, train: bool) -> Iterator[Row]:
+def blurred(row: Row) -> Row:
+    import cv2
+
+    from bghr_jax.data.images import PixelScaling, read_image
+
+    hboxes = row.column("hboxes")
+    deviation = BLUR * np.median((hboxes[:, 2:] - hboxes[:, :2]).max(axis=1))
+
+    def blur(sample: Any) -> Any:
+        pixels = cv2.GaussianBlur(read_image(sample.image, PixelScaling()), (0, 0), deviation)
+        return dataclasses.replace(sample, image=pixels)
+
+    return row._replace(name=f"{row.name}, blurred", samples=list(map(blur, row.samples)))
+
+
+def generated(split: str, folder: Path) -> Row:
+    from bghr_jax.data import scenes
+
+    scenes.write_dataset(folder, {split: 40}, 256)
+    return load("generated scenes, hulls", split, {"path": folder})
+
+
+def rows(data: Path, train: bool, scratch: Path) -> dict[str, Callable[[], Row]]:
     val, test = ("train", "train") if train else ("val", "test")
-    hrsc, ssdd, uav = ({"path": data / name} for name in ("hrsc", "ssdd", "hit_uav"))
+    hrsc, ssdd, uav, dota, yolo, coco = (
+        {"path": data / name}
+        for name in ("hrsc", "ssdd", "hit_uav", "dota_scenes", "formats/yolo_obb", "formats/coco")
+    )
     tight = {"path": data / f"ssdd_tight/{test}.json", "images": data / "ssdd/JPEGImages"}
     drawn, turned = (uav | {"labels": data / f"hit_uav/Annotations{s}"} for s in ("", "_rotated"))
-    yield load(f"hrsc {val}, hulls", val, hrsc)
-    yield load(f"hrsc {val}, edges moved by 3%", val, hrsc, noise=0.03)
-    if not train:
-        yield load("dota_scenes, hulls", "all", {"path": data / "dota_scenes"})
-    yield load(f"ssdd {test}, hulls", test, ssdd)
-    yield load(f"ssdd_tight {test}", test, tight, ssdd)
-    yield load(f"hit_uav {val}, Car and Bicycle", val, drawn, turned, scored=("Car", "Bicycle"))
-    if train:
-        yield load("yolo_obb train, hulls", "train", {"path": data / "formats/yolo_obb"})
-        yield load("coco, against its polygons", "train", {"path": data / "formats/coco"})
+    vehicles = ("Car", "Bicycle")
+    table: dict[str, Callable[[], Row]] = {
+        "hrsc": lambda: load(f"hrsc {val}, hulls", val, hrsc),
+        "hrsc_moved": lambda: load(f"hrsc {val}, edges moved by 3%", val, hrsc, noise=0.03),
+        "dota_scenes": lambda: load("dota_scenes, hulls", "all", dota),
+        "ssdd": lambda: load(f"ssdd {test}, hulls", test, ssdd),
+        "ssdd_tight": lambda: load(f"ssdd_tight {test}", test, tight, ssdd),
+        "hit_uav": lambda: load(f"hit_uav {val}, vehicles", val, drawn, turned, scored=vehicles),
+        "yolo_obb": lambda: load("formats/yolo_obb train, hulls", "train", yolo),
+        "coco": lambda: load("formats/coco, against its polygons", "train", coco),
+        "scenes": lambda: generated(val, scratch),
+        "hrsc_blurred": lambda: blurred(table["hrsc"]()),
+        "hit_uav_blurred": lambda: blurred(table["hit_uav"]()),
+    }
+    return {name: row for name, row in table.items() if not (train and name == "dota_scenes")}
 
 
-def refine(row: Row, **options: Any) -> tuple[np.ndarray, np.ndarray]:
+def refine(row: Row, workdir: Path | None = None, **options: Any) -> tuple[np.ndarray, np.ndarray]:
     """Each label's box and confidence."""
+    import bghr_jax
     from bghr_jax.data.images import PixelScaling
     from bghr_jax.refining import refine_samples
 
-    boxes, confidences = zip(*refine_samples(row.samples, PixelScaling(), **options), strict=True)
+    hints = bghr_jax.load(workdir).hints(row.samples, row.classes) if workdir else None
+    results = refine_samples(row.samples, PixelScaling(), hints, **options)
+    boxes, confidences = zip(*results, strict=True)
     return np.concatenate(boxes), np.concatenate(confidences)
 
 
-def counted(row: Row, classes: Sequence[str]) -> np.ndarray:
-    return (row.truth[:, 3] > 0) & (np.isin(row.classes, classes) if classes else True)
-
-
-def accuracy(data: Path, train: bool) -> None:
+def accuracy(chosen: Iterable[Row], workdir: Path | None) -> None:
     from bghr_jax import geometry
 
-    print("| Labels | Boxes | As given | Refined | Under 0.5 | Median angle error ", end="")
-    print("| Mean confidence | Confident half | Other half |\n" + "|---" * 9 + "|")
+    print("| Labels | Boxes | As given | Refined | Median angle error ", end="")
+    print("| Mean confidence | Confident half | Other half |\n" + "|---" * 8 + "|")
     by_class = ["", "| Labels | Class | Boxes | As given | Refined |", "|---" * 5 + "|"]
-    for row in rows(data, train):
-        given = geometry.hbox_to_box(np.concatenate([s.objects.hboxes for s in row.samples]))
-        boxes, confidence = refine(row)
+    for row in chosen:
+        given = geometry.hbox_to_box(row.column("hboxes"))
+        boxes, confidence = refine(row, workdir)
         before, after = np.asarray(geometry.rotated_iou(np.stack([given, boxes]), row.truth))
-        kept = counted(row, row.scored)
+        kept = row.counted(row.scored)
         low, high = np.array_split(after[kept][np.argsort(confidence[kept])], 2)
         long = kept & (row.truth[:, 2] > 1.5 * row.truth[:, 3])
         error = np.degrees(np.median(abs(geometry.wrap_angle(boxes[long, 4] - row.truth[long, 4]))))
         print(
             f"| {row.name} | {kept.sum():,} | {before[kept].mean():.3f} | {after[kept].mean():.3f} "
-            f"| {(after[kept] < 0.5).mean():.1%} | {error:.1f}° | {confidence[kept].mean():.3f} "
+            f"| {error:.1f}° | {confidence[kept].mean():.3f} "
             f"| {high.mean():.3f} | {low.mean():.3f} |",
             flush=True,
         )
-        names = np.unique(row.classes)
-        for name in names if len(names) > 1 else ():
-            if (own := counted(row, [name])).sum() >= LEAST_CLASS:
+        for name in row.classes if len(row.classes) > 1 else ():
+            if (own := row.counted([name])).sum() >= LEAST_CLASS:
                 means = f"{before[own].mean():.3f} | {after[own].mean():.3f}"
-                by_class.append(f"| {row.name.split(',')[0]} | {name} | {own.sum()} | {means} |")
+                by_class.append(f"| {row.name} | {name} | {own.sum()} | {means} |")
     print("\n".join(by_class))
 
 
@@ -133,8 +172,9 @@ def grid_searches() -> dict[str, Callable]:
         problem = swarm.Problem(patch, model, cues.feature_maps(patch))
         points = jnp.vstack([swarm.GRID, extra])
         fitness = problem.fitness(points).at[len(swarm.GRID) // 2].add(swarm.UPRIGHT_BONUS)
-        draws = swarm.draw(points, fitness, 24)
-        return swarm.least_risk(problem, draws, fitness[: len(swarm.GRID)], fitness.max())
+        draws = swarm.draw(points, fitness, 2 * swarm.DRAWS)
+        weights = jnp.full(len(draws), 1 / len(draws))
+        return swarm.least_risk(problem, draws, weights, fitness[: len(swarm.GRID)], fitness.max())
 
     count = swarm.PARTICLES * (swarm.ITERATIONS + 1)
     line = np.pad(np.linspace(-1, 1, count)[:, None], ((0, 0), (0, 4)))
@@ -147,60 +187,95 @@ def grid_searches() -> dict[str, Callable]:
     }
 
 
-def against_grids(data: Path, train: bool) -> None:
+def against_grids(chosen: Iterable[Row]) -> None:
     from bghr_jax import geometry
 
     searches = grid_searches()
     print("| Labels | " + " | ".join(searches) + " |\n" + "|---" * 4 + "|")
-    for row in rows(data, train):
+    for row in chosen:
         boxes = np.stack([refine(row, search=search)[0] for search in searches.values()])
-        ious = np.asarray(geometry.rotated_iou(boxes, row.truth))[:, counted(row, row.scored)]
+        ious = np.asarray(geometry.rotated_iou(boxes, row.truth))[:, row.counted(row.scored)]
         print(f"| {row.name} | " + " | ".join(f"{m:.3f}" for m in ious.mean(1)) + " |", flush=True)
 
 
 def command(data: str, out: str) -> timing.Job:
-    """Everything but starting Python: imports, reading, compiling, refining and writing."""
-    import json
+    """The whole command, imports included. It answers with the number of boxes, and the seconds
+    during which some compiled program was running."""
+    spans: list[tuple[float, float]] = []
 
-    from bghr_jax.cli import main
+    def run() -> int:
+        import jax
 
-    def boxes(status: int) -> int:
-        lines = Path(out, "confidence.jsonl").read_text().splitlines()
-        return sum(len(json.loads(line)["confidence"]) for line in lines)
+        from bghr_jax.cli import main
+        from bghr_jax.swarm import batching
 
-    return timing.Job(lambda: main(["refine", "--data", data, "--out", out]), boxes)
+        def clocked(function: Callable, compiled: Callable = batching.compiled) -> Callable:
+            def call(*batch: Any) -> Any:
+                running = compiled(function)(*batch)  # returns at once, after any compiling
+                start, result = time.perf_counter(), jax.block_until_ready(running)
+                spans.append((start, time.perf_counter()))
+                return result
+
+            return call
+
+        with mock.patch.object(batching, "compiled", clocked):
+            return main(["refine", "--data", data, "--out", out])
+
+    def answer(status: int) -> np.ndarray:
+        starts, ends = np.sort(spans, axis=0).T
+        busy = (ends - np.maximum(starts, np.r_[0, ends[:-1]])).sum()
+        boxes = sum(len(path.read_text().splitlines()) for path in Path(out).glob("**/*.txt"))
+        return np.array([boxes, busy])
+
+    return timing.Job(run, answer)
 
 
-def speed(data: Path) -> None:
+def speed(data: Path, scratch: Path) -> None:
+    """The large sets repeat 50 generated scenes. The first run fills the compile cache."""
     from bghr_jax.data import scenes
 
     print(timing.hardware())
-    with tempfile.TemporaryDirectory() as folder:
-        sets = {name: data / name for name in ("hrsc", "ssdd", "dota_scenes")}
-        for count in (150, 600):
-            sets[f"{count} generated scenes"] = path = Path(folder, str(count))
-            scenes.write_dataset(path, {"train": count}, 512)
-        for name, path in sets.items():
-            inputs = {"data": str(path.resolve()), "out": f"{folder}/out-{path.name}"}
-            result = timing.measure(command, inputs, repeats=0)
-            print(
-                f"{name}: {result.answer:,} boxes in {result.first:.1f} s, "
-                f"{result.answer / result.first:,.0f} a second; peak {result.peak_mib:,.0f} MiB"
-            )
+    sets = {name: data / name for name in ("formats/yolo_obb", "dota_scenes", "hrsc")}
+    scenes.write_dataset(scratch, {"train": 50}, 512)
+    for copies in (5, 20):
+        sets[f"{50 * copies:,} generated scenes"] = folder = scratch / str(copies)
+        for source in (scratch / "train").glob("*/*"):
+            (folder / source.parent.name).mkdir(parents=True, exist_ok=True)
+            for copy in range(copies):
+                (folder / source.parent.name / f"{copy}{source.name}").hardlink_to(source)
+    for name, path in sets.items():
+        inputs = {"data": str(path.resolve()), "out": str(scratch / f"out-{path.name}")}
+        result = timing.measure(command, inputs, repeats=0)
+        (boxes, busy), seconds = result.answer, result.first
+        print(
+            f"{name}: {boxes:,.0f} boxes in {seconds:.1f} s, {boxes / seconds:,.0f} a second; "
+            f"{1 - busy / seconds:.0%} outside compiled work; peak {result.peak_mib:,.0f} MiB",
+            flush=True,
+        )
 
 
 def main() -> None:
+    from bghr_jax import runtime
+
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("data", type=Path)
+    parser.add_argument("--rows", nargs="+", choices=list(rows(Path(), False, Path())))
+    parser.add_argument("--workdir", type=Path, metavar="RUN")
     for flag in ("--train", "--grids", "--speed"):
         parser.add_argument(flag, action="store_true")
     args = parser.parse_args()
-    if args.speed:
-        speed(args.data)
-    else:
-        (against_grids if args.grids else accuracy)(args.data, args.train)
+    runtime.prepare()
+    with tempfile.TemporaryDirectory() as scratch:
+        table = rows(args.data, args.train, Path(scratch))
+        chosen = (row() for name, row in table.items() if name in (args.rows or table))
+        if args.speed:
+            speed(args.data, Path(scratch))
+        elif args.grids:
+            against_grids(chosen)
+        else:
+            accuracy(chosen, args.workdir)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ def stream(function: Callable, arguments: Iterator[tuple]) -> Iterator[Any]:
     """Like `itertools.starmap`, for arguments and results that are trees of NumPy arrays."""
     while batch := list(itertools.islice(arguments, BATCH)):
         padded = stack(batch + batch[:1] * (BATCH - len(batch)))
-        leaves, tree = jax.tree.flatten(jax.device_get(_compiled(function)(*padded)))
+        leaves, tree = jax.tree.flatten(jax.device_get(compiled(function)(*padded)))
         for row in range(len(batch)):
             yield jax.tree.unflatten(tree, [leaf[row] for leaf in leaves])
 
@@ -30,7 +30,8 @@ def stack(items: Sequence[Any]) -> Any:
 
 
 @functools.cache
-def _compiled(function: Callable) -> Callable:
+def compiled(function: Callable) -> Callable:
+    """The function of a batch of labels."""
     if jax.default_backend() != "cpu":
         return jax.jit(jax.vmap(function))
     # One label at a time stays in the cache. Less optimising halves the compiling, at no cost.

@@ -15,13 +15,14 @@ from bghr_jax.swarm.patches import Patch
 
 TURNS = np.linspace(-1, 1, 97, dtype=np.float32)  # the grid; its middle is the label itself
 LOG_ASPECTS = np.linspace(0, 3, 31, dtype=np.float32)  # where a class's prior is tabulated
-PARTICLES, ITERATIONS = 32, 9
+PARTICLES, ITERATIONS = 16, 9
 UPRIGHT_BONUS = 1.5  # many objects are labelled exactly upright
 HINT_STRENGTH = 3.0  # of a detector's box at weight 1, against the image
 _HINT_TOLERANCE = 0.1  # the divergence from a hint at which its pull starts to fade
-_HIDDEN = 0.12  # how far a box may run on past the image's border: one deviation, in label sizes
+_HIDDEN = 0.04  # how far a box may run on past the image's border: one deviation, in label sizes
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
-_DRAWS = 12  # from the grid, and as many again from the swarm
+DRAWS = 12  # from the grid, and as many again from the swarm
+_NEAR = 0.6  # the IoU above which a draw is blended into the best one
 
 # A particle is a turn, and the errors in the label's four sides in standard deviations.
 _REACH = np.array([1, 3, 3, 3, 3], np.float32)
@@ -92,29 +93,36 @@ def refine_patch(patch: Patch, model: ClassModel) -> Fit:
     swarm = pso.maximise(
         jax.random.key(0), problem.fitness, bounds, start, iterations=ITERATIONS, speed_limit=0.1
     ).swarm
-    # The swarm gathers on one peak, so the grid's draws speak for the others.
-    draws = [draw(grid, scores, _DRAWS), draw(swarm.best_positions, swarm.best_fitness, _DRAWS)]
-    return least_risk(problem, jnp.vstack(draws), scores, swarm.best_fitness.max())
+    # The swarm gathers on one peak, so the grid's draws speak for the others. The grid takes the
+    # label as exact, so the slacker the labels, the less it is heard.
+    draws = [draw(grid, scores, DRAWS), draw(swarm.best_positions, swarm.best_fitness, DRAWS)]
+    share = jnp.interp(model.noise, np.array([0.008, 0.022]), np.array([0.3, 0.95]))
+    weights = jnp.repeat(jnp.stack([1 - share, share]), DRAWS) / DRAWS
+    return least_risk(problem, jnp.vstack(draws), weights, scores, swarm.best_fitness.max())
 
 
 def least_risk(
     problem: Problem,
     draws: Float[Array, "n 5"],
+    weights: Float[Array, " n"],
     grid: Float[Array, " turns"],
     top: Float[Array, ""],
 ) -> Fit:
-    """Of the draws and the label, the box with the highest mean IoU with the draws.
+    """The draw with the highest mean IoU with the others, blended with those near it; or else the
+    label, if that does as well or the image gives no reason to leave it.
 
     `grid` holds the scores along `TURNS`, and `top` is the best fitness found.
     """
     patch, model, _ = problem
-    choices = problem.boxes(jnp.vstack([jnp.zeros(5), draws]))
-    choices = choices.at[0, 2:].set(jnp.append(patch.label, 0))  # the label, free of rounding
-    expected = geometry.rotated_iou(choices[:, None], choices[1:]).mean(axis=1)
+    label = jnp.zeros(5).at[2:4].set(patch.label)
+    choices = jnp.vstack([label, problem.boxes(draws)])
+    overlaps = geometry.rotated_iou(choices[:, None], choices[1:])
+    expected = overlaps @ weights
     lead = grid.max() - grid[len(grid) // 2]
-    best = jnp.where(lead >= model.caution, expected.argmax(), 0)
-    confidence = expected[best] - _doubt(choices[best], problem, top)
-    return Fit(choices[best], jnp.clip(confidence, 0.01, 1))
+    best = jnp.where(lead > model.caution, expected.argmax(), 0)
+    near = weights * jnp.maximum(overlaps[best] - _NEAR, 0)
+    box = jnp.where(best == 0, label, problem.boxes(near[None] @ draws / near.sum())[0])
+    return Fit(box, jnp.clip(expected[best] - _doubt(box, problem, top), 0.01, 1))
 
 
 def _doubt(box: Float[Array, " 5"], problem: Problem, top: Float[Array, ""]) -> Float[Array, ""]:
