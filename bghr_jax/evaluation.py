@@ -51,37 +51,47 @@ def turn_error(detector: Detector, samples: Sequence[Sample]) -> float | None:
     """
     with_objects = [sample for sample in samples if len(sample.objects)]
     chosen = with_objects[:: len(with_objects) // _IMAGES_TURNED + 1]
-    errors = [np.zeros(0)]
-    for sample in chosen:
-        windows = [tile.window for tile in tiles_of(sample.size, detector.config.tiling)]
-        corner = sample.objects.hboxes[0, :2]
-        window = min(windows, key=lambda w: np.abs(np.add(w[:2], w[2:]) / 2 - corner).max())
-        with open_image(sample.image, detector.scaling) as raster:
-            image = raster.read(window)
-        size = image.shape[1::-1]
-        middle = np.divide(size, 2)
-        matrix = cv2.getRotationMatrix2D(middle - 0.5, -np.degrees(_TURN), 1)
-        turned = cv2.warpAffine(image, matrix, size, borderMode=cv2.BORDER_REFLECT)
-        before, after = (found.boxes for found in detector.predict_many([image, turned]))
+    tiles = [_tile_with_an_object(detector, sample) for sample in chosen]
+    unscaled = detector.with_settings({"tiling.fit": None, "tiling.scales": (1,)})
+    found = unscaled.predict_many([*tiles, *map(_turned, tiles)])
+    errors = []
+    for tile, (before, *_), (after, *_) in zip(tiles, found, found[len(tiles) :], strict=False):
         before = before[before[:, 2] > ELONGATED * before[:, 3]]
         if len(before) and len(after):
+            middle = np.divide(tile.shape[1::-1], 2)
             moved = rotate(before[:, :2] - middle, _TURN) + middle
             gaps = np.linalg.norm(moved[:, None] - after[:, :2], axis=-1)
             error = wrap_angle(after[gaps.argmin(1), 4] - before[:, 4] - _TURN)
-            errors.append(abs(error[gaps.min(1) < before[:, 2] / 4]))
-    found = np.concatenate(errors)
-    return float(np.degrees(np.median(found))) if len(found) else None
+            errors += abs(error[gaps.min(1) < before[:, 2] / 4]).tolist()
+    return float(np.degrees(np.median(errors))) if errors else None
+
+
+def turn_facts(error: float | None) -> dict[str, str]:
+    """`turn_error` in words, for a report."""
+    if error is None:
+        return {}
+    return {
+        "Following a turn": f"Long boxes follow an image turned by 30° with a median error of "
+        f"{error:.1f}°. A detector that has learnt no angles is about 30° out."
+    }
+
+
+def _tile_with_an_object(detector: Detector, sample: Sample) -> draw.Image:
+    tiles, hbox = tiles_of(sample.size, detector.config.tiling), sample.objects.hboxes[0]
+    nearest = min(tiles, key=lambda tile: np.linalg.norm(tile.window - hbox))
+    with open_image(sample.image, detector.scaling) as raster:
+        return raster.read(*nearest)
+
+
+def _turned(image: draw.Image) -> draw.Image:
+    size = image.shape[1::-1]
+    matrix = cv2.getRotationMatrix2D(np.divide(size, 2) - 0.5, -np.degrees(_TURN), 1)
+    return cv2.warpAffine(image, matrix, size, borderMode=cv2.BORDER_REFLECT)
 
 
 def write_report(
     path: Path, workdir: Path, detector: Detector, result: Evaluation, facts: Mapping[str, str]
 ) -> None:
-    facts = {"Method": detector.config.method.name, **facts}
-    if (error := turn_error(detector, result.samples)) is not None:
-        facts["Following a turn"] = (
-            f"Long boxes follow an image turned by 30° with a median error of {error:.1f}°. "
-            "A detector that has learnt no angles is about 30° out."
-        )
     pages.write_report(
         path,
         title=workdir.resolve().name,
@@ -91,7 +101,7 @@ def write_report(
         samples=result.samples if result.scores else [],
         detections=result.detections if result.scores else [],
         scores=result.scores,
-        facts=facts,
+        facts={"Method": detector.config.method.name, **facts},
     )
 
 

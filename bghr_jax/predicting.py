@@ -3,16 +3,22 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from bghr_jax.data import writing
+from bghr_jax.data import files, writing
 from bghr_jax.data.decoding import read_header
 from bghr_jax.data.destination import Destination
-from bghr_jax.data.images import open_image
+from bghr_jax.data.images import find_images, open_image
 from bghr_jax.data.records import Detections, Sample
 from bghr_jax.errors import InputError
 from bghr_jax.inference.detector import Detector
 from bghr_jax.report import draw
 
 _LARGEST_PICTURE = 4096
+
+
+def find_inputs(paths: Sequence[Path], out: Path) -> dict[str, Path]:
+    """The images by name, without any that an earlier call drew into `out`."""
+    drawn = {files.absolute(out / name) for name in Destination(out, "detections").written}
+    return find_images(paths, skip=drawn)
 
 
 def predict_files(

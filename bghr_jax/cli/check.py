@@ -1,12 +1,11 @@
 """`bghr check`: what a data set holds, what is wrong with it, and a preview of its labels."""
 
 import argparse
-import json
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bghr_jax.cli.options import add_data_options, dataset_from
+from bghr_jax.cli.options import add_data_options, dataset_from, write_json
 from bghr_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     summary = summarise(dataset)
     print(_describe(summary))
     if args.json:
-        _write_json(args.json, summary)
+        write_json(args.json, summary)
     page = _preview_path(dataset, args)
     images = [sample.image for split in dataset.splits.values() for sample in split]
     write_preview(page, dataset, fit_scaling(images))
@@ -76,16 +75,6 @@ def _table(header: list[str], rows: list[list[Any]]) -> list[str]:
         "",
         *("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells),
     ]
-
-
-def _write_json(path: Path, summary: dict[str, Any]) -> None:
-    """Replaces an earlier summary, but no other file: it could be the labels themselves."""
-    if path.is_file() and path.stat().st_size:
-        with path.open("rb") as file:
-            if not file.read(32).startswith(b'{\n  "format": '):
-                raise InputError(f"{path}: exists, and is not from `bghr check`; choose another")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(json.dumps(summary, indent=2).encode() + b"\n")
 
 
 def _preview_path(dataset: "Dataset", args: argparse.Namespace) -> Path:

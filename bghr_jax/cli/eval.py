@@ -1,11 +1,10 @@
 """`bghr eval`."""
 
 import argparse
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bghr_jax.cli.options import add_data_options, add_refine_option, dataset_from
+from bghr_jax.cli.options import add_data_options, add_refine_option, dataset_from, write_json
 from bghr_jax.cli.settings import add_workdir, detector_from
 from bghr_jax.errors import InputError
 
@@ -32,11 +31,12 @@ def run(args: argparse.Namespace) -> int:
     from bghr_jax.cli.terminal import Terminal
 
     terminal = Terminal()
-    scores = _score_results(args) if args.results else _score_run(args, terminal)
+    scores, turn = (_score_results(args), None) if args.results else _score_run(args, terminal)
     terminal.scores(scores)
+    if turn is not None:
+        terminal.say(f"Median error in following a turn of 30 degrees: {turn:.1f} degrees")
     if args.json:
-        args.json.parent.mkdir(parents=True, exist_ok=True)
-        args.json.write_text(json.dumps(scores.to_json(), indent=1) + "\n")
+        write_json(args.json, scores.to_json() | {"turn_error": turn})
     return 0
 
 
@@ -52,7 +52,7 @@ def _score_results(args: argparse.Namespace) -> "Scores":
     return metrics.score(truth, found, dataset.classes, args.protocol, args.ap)
 
 
-def _score_run(args: argparse.Namespace, terminal: "Terminal") -> "Scores":
+def _score_run(args: argparse.Namespace, terminal: "Terminal") -> tuple["Scores", float | None]:
     from bghr_jax import evaluation
     from bghr_jax.data import files
     from bghr_jax.data.reading import select_split, with_classes
@@ -78,9 +78,11 @@ def _score_run(args: argparse.Namespace, terminal: "Terminal") -> "Scores":
             "use `bghr predict --format task1 --min-score 0`."
         )
     page = args.workdir / f"report-{files.safe_name(split)}.html"
+    turn = evaluation.turn_error(detector, samples)
+    facts = {"Split": split, **evaluation.turn_facts(turn)}
     try:
-        evaluation.write_report(page, args.workdir, detector, result, {"Split": split})
+        evaluation.write_report(page, args.workdir, detector, result, facts)
         terminal.say(f"Report: {page}")
     except OSError as error:  # a run folder may be someone else's
         terminal.warn(f"no report was written: {error}")
-    return result.scores
+    return result.scores, turn

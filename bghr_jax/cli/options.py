@@ -1,9 +1,11 @@
 """Options that several commands share."""
 
 import argparse
+import json
+import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bghr_jax.errors import InputError
 
@@ -56,3 +58,13 @@ def dataset_from(
     for warning in dataset.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     return dataset
+
+
+def write_json(path: Path, figures: dict[str, Any]) -> None:
+    """Replaces the same command's earlier figures, but no other file: it could be the labels."""
+    if path.is_file() and path.stat().st_size:
+        with path.open(errors="replace") as file:
+            if not re.match(rf'{{\s*"{next(iter(figures))}":', file.read(32)):
+                raise InputError(f"{path}: exists, and is not from this command; choose another")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(figures, indent=2) + "\n")

@@ -25,10 +25,9 @@ def run(args: argparse.Namespace) -> int:
     from bghr_jax import predicting
     from bghr_jax.cli.terminal import Terminal
     from bghr_jax.data.findings import abridge
-    from bghr_jax.data.images import find_images
     from bghr_jax.inference.detector import CONFIDENT
 
-    images, terminal = find_images(args.inputs), Terminal()
+    images, terminal = predicting.find_inputs(args.inputs, args.out), Terminal()
     detector = detector_from(args)
     min_score = CONFIDENT if args.min_score is None else args.min_score
     with terminal.bar("Detecting", len(images)) as advance:

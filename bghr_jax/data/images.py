@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -137,7 +137,7 @@ def fit_scaling(paths: Iterable[Path], bands: Sequence[int] | None = None) -> Pi
     return PixelScaling(scaling.bands, *_fit_range(np.concatenate(values)))
 
 
-def find_images(paths: Iterable[Path | str]) -> dict[str, Path]:
+def find_images(paths: Iterable[Path | str], skip: Container[Path] = ()) -> dict[str, Path]:
     """The files given, and the images under the folders given, each under a name of its own."""
     found: dict[Path, Path] = {}
     for path in map(Path, paths):
@@ -147,6 +147,7 @@ def find_images(paths: Iterable[Path | str]) -> dict[str, Path]:
         if not images:
             raise InputError(f"{path}: holds no JPEG, PNG, BMP, WebP or TIFF image")
         found |= {files.absolute(image): image for image in images}
+    found = {place: image for place, image in found.items() if place not in skip}
     return dict(zip(files.unique_names(list(found)), found.values(), strict=True))
 
 

@@ -55,6 +55,7 @@ def _write(
     if warning := collapse_warning(history, detector.config.method.name):
         facts["Warning"] = warning
         display.warn(warning)
+    facts |= evaluation.turn_facts(evaluation.turn_error(detector, result.samples))
     evaluation.write_report(workdir / runs.REPORT, workdir, detector, result, facts)
     evaluation.write_picture(workdir / runs.PICTURE, detector, result)
     scores = result.scores.to_json() if result.scores else None
