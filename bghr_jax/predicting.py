@@ -1,6 +1,6 @@
 """Detections for image files, written in a format that other tools read."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from bghr_jax.data import files, writing
