@@ -1,5 +1,6 @@
 """ImageNet weights for the backbone, from the Hugging Face hub or a local file."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -57,11 +58,12 @@ def _read(weights: str) -> dict[str, np.ndarray]:
 
 
 def _download(name: str) -> str:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read on import
     import huggingface_hub
 
     try:
         return huggingface_hub.hf_hub_download(name, "model.safetensors")
-    except (OSError, ValueError) as error:
+    except Exception as error:  # a broken transfer raises the kinds of httpx or of Xet
         raise InputError(
             f"could not fetch the weights {name} from huggingface.co: {error}\n"
             "To work offline, pass their model.safetensors as --config.network.weights=FILE."
