@@ -49,7 +49,7 @@ class Destination:
     def write(self, name: str, content: str | bytes) -> None:
         data = files.encode(content) if isinstance(content, str) else content
         _replace(self.folder / name, data)
-        self.written[name] = zlib.crc32(data)
+        self.written[name] = _checksum(self.folder / name)
 
     def link(self, name: str, image: Path) -> None:
         """A hard link, which costs no space and outlives the original; else a copy."""
