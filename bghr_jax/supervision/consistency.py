@@ -33,12 +33,8 @@ def branches(target: Boxes, seen: Boxes, form: Form) -> tuple[Values, Values]:
     `printed` is the paper's, whose second branch vanishes for the target's mirror image in the
     diagonal. `h2rbox` vanishes for the same box with its sides swapped. `direct` has one branch.
     """
-    size, angle, seen_size, seen_angle = (
-        target[..., 2:4],
-        target[..., 4],
-        seen[..., 2:4],
-        seen[..., 4],
-    )
+    size, seen_size = target[..., 2:4], seen[..., 2:4]
+    angle, seen_angle = target[..., 4], seen[..., 4]
     first = _size_loss(size, seen_size) + abs(jnp.sin(angle - seen_angle))
     if form == "direct":
         return first, first

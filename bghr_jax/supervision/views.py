@@ -23,7 +23,7 @@ def with_turned(key: PRNGKeyArray, images: Images, targets: Targets, *, crop: bo
     """
     turn = jax.random.uniform(key, minval=-jnp.pi, maxval=jnp.pi)
     full = images.shape[1]
-    side = int(full / math.sqrt(2)) // 32 * 32 if crop else full
+    side = max(int(full / math.sqrt(2)) // 32, 1) * 32 if crop else full
     border = (full - side) // 2
     first = images[:, border : border + side, border : border + side]
     targets = targets._replace(boxes=targets.boxes.at[..., :2].add(-border))
