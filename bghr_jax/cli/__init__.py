@@ -5,6 +5,8 @@ Each command is a module with `add_arguments` and `run`. Heavy imports wait unti
 """
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import sys
@@ -27,6 +29,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # class names, in any locale
+    # Importing and tracing make many lasting objects; searching them slows a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser("bghr", description="Rotated boxes from horizontal labels.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
