@@ -27,7 +27,7 @@ Search = Callable[[Patch, ClassModel], Fit]
 
 _TASK = 512  # labels, roughly, to a thread's task
 _SAMPLE, _CLASS_SAMPLE, _IMAGE_SAMPLE = 3000, 400, 16  # labels that the first pass looks at
-_THREADS = min(os.cpu_count() or 1, 8)
+_THREADS = min((os.cpu_count() or 1) + 1, 8)  # the extra one reads while the others search
 
 
 class Refined(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-BATCH = 32
+BATCH = 32  # more would fall out of a CPU's cache
 
 
 def stream(function: Callable, arguments: Iterator[tuple]) -> Iterator[Any]:
@@ -31,11 +31,5 @@ def stack(items: Sequence[Any]) -> Any:
 
 @functools.cache
 def compiled(function: Callable) -> Callable:
-    """The function of a batch of labels."""
-    if jax.default_backend() != "cpu":
-        return jax.jit(jax.vmap(function))
-    # One label at a time stays in the cache. Less optimising halves the compiling, at no cost.
-    return jax.jit(
-        lambda *batch: jax.lax.map(lambda arguments: function(*arguments), batch),
-        compiler_options={"xla_backend_optimization_level": 1},
-    )
+    """The function of a batch of labels. Less optimising shortens the compiling, at no cost."""
+    return jax.jit(jax.vmap(function), compiler_options={"xla_backend_optimization_level": 1})

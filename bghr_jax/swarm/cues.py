@@ -142,6 +142,7 @@ def _sample(maps: Int32[Array, " pixels"], boxes: Float[Array, "n 5"]) -> list[A
     # Nothing is fused across a branch. Without one, XLA repeats the gather for every cue.
     cx, cy, w, h, angle = (column[:, None] for column in columns(boxes))
     frame = (cx + SIDE / 2, cy + SIDE / 2, w / 2, h / 2, jnp.cos(angle), jnp.sin(angle))
-    words, cos, sin = jax.lax.cond(~(w[0, 0] < 0), gather, never, *frame)
+    always = jax.lax.optimization_barrier(jnp.array(True))
+    words, cos, sin = jax.lax.cond(always, gather, never, *frame)
     level, slant, *others = (((words << 24 - 8 * i) >> 24).astype(jnp.float32) for i in range(4))
     return [-(level * cos + slant * sin), slant * cos - level * sin, *others]
