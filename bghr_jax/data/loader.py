@@ -61,7 +61,8 @@ class Loader:
     @functools.cached_property
     def _order(self) -> grain.MapDataset:
         tiles = grain.MapDataset.range(len(self.tiles))
-        return tiles.shuffle(self.seed).repeat().batch(self.batch_size)
+        # There is no remainder, but counting one overflows in Grain for a batch of 1.
+        return tiles.shuffle(self.seed).repeat().batch(self.batch_size, drop_remainder=True)
 
     @functools.cached_property
     def _padded(self) -> Callable[[int], UInt8[np.ndarray, "h w 3"]]:
