@@ -31,7 +31,9 @@ def run(args: argparse.Namespace) -> int:
     from bghr_jax.cli.terminal import Terminal
 
     terminal = Terminal()
-    scores, turn = (_score_results(args), None) if args.results else _score_run(args, terminal)
+    scores, turn = (
+        (_score_results(args, terminal), None) if args.results else _score_run(args, terminal)
+    )
     terminal.scores(scores)
     if turn is not None:
         terminal.say(f"Median error in following a turn of 30 degrees: {turn:.1f} degrees")
@@ -40,14 +42,15 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _score_results(args: argparse.Namespace) -> "Scores":
+def _score_results(args: argparse.Namespace, terminal: "Terminal") -> "Scores":
     from bghr_jax import metrics
     from bghr_jax.data.formats.task1 import read_results
     from bghr_jax.data.reading import select_split
 
     dataset = dataset_from(args, need_images=False, for_scoring=True)
     _, samples = select_split(dataset, args.split, _DEFAULT_SPLITS)
-    found = read_results(args.results, [sample.name for sample in samples], dataset.classes)
+    names = [sample.name for sample in samples]
+    found = read_results(args.results, names, dataset.classes, terminal.warn)
     truth = [sample.objects for sample in samples]
     return metrics.score(truth, found, dataset.classes, args.protocol, args.ap)
 

@@ -144,8 +144,10 @@ def test_task1_round_trips_and_its_zip_is_flat(tmp_path, stem):
 
 
 def test_task1_corners_stay_as_written(tmp_path):
-    lay_out(tmp_path, {"Task1_ship.txt": "a .5 0 0 9 1 7 5 2 3"})
-    [found] = task1.read_results(tmp_path, ["a"], ["ship"])
+    lay_out(tmp_path, {"Task1_ship.txt": "a .5 0 0 9 1 7 5 2 3\nb .5 0 0 1 0 1 1 0 1"})
+    warnings = []
+    [found] = task1.read_results(tmp_path, ["a"], ["ship"], warnings.append)
+    assert warnings == ["results for images with no labels (1): b"]
     assert found.quads.ravel().tolist() == [0, 0, 9, 1, 7, 5, 2, 3]
 
 
@@ -153,6 +155,7 @@ def test_task1_corners_stay_as_written(tmp_path):
     ("name", "text", "message"),
     [
         ("Task1_ship.txt", "a .5 1 2 3 4 5 6 7 8\n\na .5 1 2", r"ship.txt:3: expected an image"),
+        ("Task1_ship.txt", "a .5 1 012 2 3 4 5 6 7 8", "ship.txt:1: .* found 11 fields"),
         ("Task1_ship.txt", "a nan 1 2 3 4 5 6 7 8", r"ship.txt:1: 'nan' is not a number"),
         ("Task1_ship.txt", "b .5 1 2 3 4 5 6 7 8", "results are for images such as 'b'"),
         ("Task1_car.txt", "", "holds none of Task1_ship.txt"),

@@ -1,10 +1,11 @@
 """DOTA's Task 1: a `Task1_<class>.txt` for each class, with rows `image score x1 y1 ... x4 y4`."""
 
 import contextlib
+import functools
 import io
 import re
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -23,24 +24,31 @@ def file_name(class_name: str) -> str:
     return f"Task1_{files.safe_name(dota.class_token(class_name))}.txt"
 
 
-def read_results(folder: Path | str, names: Sequence[str], classes: Sequence[str]) -> list[Objects]:
+def read_results(
+    folder: Path | str,
+    names: Sequence[str],
+    classes: Sequence[str],
+    warn: Callable[[str], object] = lambda message: None,
+) -> list[Objects]:
     """Each named image's detections, with corners as written. Others are passed over."""
     findings, index = Findings(), {name: i for i, name in enumerate(names)}
-    tables, others = [np.zeros((0, 11))], []
+    tables, others = [np.zeros((0, 11))], set[str]()
     for label, file in _find_files(Path(folder), classes):
         with findings.collecting():
-            images, values = _read_rows(file, findings)
+            images, values = _read_rows(file, index, findings)
             owners = [index.get(image, -1) for image in images]
             tables.append(np.column_stack([owners, np.full(len(owners), label), values]))
-            others += images[:1]
+            others |= set(images).difference(index)
     findings.raise_problems()
     table = np.concatenate(tables)
     table = table[table[:, 0] >= 0]
     if others and not len(table):
         raise InputError(
-            f"{folder}: the results are for images such as {others[0]!r}, "
+            f"{folder}: the results are for images such as {min(others)!r}, "
             f"but the labels are for {abridge(list(names), 3)}"
         )
+    if others:
+        warn(f"results for images with no labels ({len(others)}): {abridge(sorted(others), 3)}")
     table = table[np.lexsort((-table[:, 2], table[:, 0]))]
     found = Objects.detected(table[:, 3:].reshape(-1, 4, 2), table[:, 2], table[:, 1].astype(int))
     ends = np.searchsorted(table[:, 0], np.arange(len(names) + 1))
@@ -80,7 +88,9 @@ def _find_files(folder: Path, classes: Sequence[str]) -> list[tuple[int, Path]]:
     return [(label, path) for label, path in enumerate(paths) if path]
 
 
-def _read_rows(file: Path, findings: Findings) -> tuple[list[str], Float[np.ndarray, "n 9"]]:
+def _read_rows(
+    file: Path, known: Container[str], findings: Findings
+) -> tuple[list[str], Float[np.ndarray, "n 9"]]:
     """NumPy parses a plain file several times faster; the rest go row by row, for their lines."""
     text = files.read_text(file, limits.COLLECTION_BYTES)
     if re.search(r"\S", text):
@@ -89,13 +99,15 @@ def _read_rows(file: Path, findings: Findings) -> tuple[list[str], Float[np.ndar
             table = np.loadtxt(text.splitlines(), row, comments=None, ndmin=1)
             if (np.abs(table["values"]) <= limits.COORDINATE).all():
                 return table["image"].tolist(), table["values"]
-    parsed = rows.parse_rows(file, text, _parse_row, findings)
+    parsed = rows.parse_rows(file, text, functools.partial(_parse_row, known), findings)
     return [name for name, _ in parsed], np.reshape([values for _, values in parsed], (-1, 9))
 
 
-def _parse_row(fields: list[str], line: int) -> tuple[str, list[float]]:
-    if len(fields) < 10:
+def _parse_row(known: Container[str], fields: list[str], line: int) -> tuple[str, list[float]]:
+    """An image's name may hold spaces, but a known one with more after it is a row too long."""
+    name = " ".join(fields[:-9])
+    if not name or (name not in known and fields[0] in known):
         raise ValueError(
             f"expected an image, a score and 8 coordinates, but found {len(fields)} fields"
         )
-    return " ".join(fields[:-9]), shapes.numbers(fields[-9:])
+    return name, shapes.numbers(fields[-9:])
