@@ -46,7 +46,8 @@ class Terminal:
             if bars.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
                 last_line, seconds = time.monotonic(), state.time_remaining
                 left = "" if seconds is None else f", {datetime.timedelta(seconds=seconds)} left"
-                line = f"{title}: {state.completed:,.0f} of {total:,}{left} {state.fields['note']}"
+                share = f"{state.completed:,.0f} of {total:,} ({state.percentage:.0f}%)"
+                line = f"{title}: {share}{left} {state.fields['note']}"
                 print(line.rstrip(), file=sys.stderr, flush=True)
 
         with bars:
