@@ -25,6 +25,11 @@ SIDE, PARTICLES, ITERATIONS, MOST_BOXES = 640, 32, 40, 4000
 INERTIAS = {f"Standard PSO, inertia {w}": (w, w) for w in (0.4, 0.7, 0.9)} | {
     "Adaptive PSO": (0.9, 0.4)
 }
+PAPER = {  # mean IoU and centre error; it names neither its CNN nor its standard inertia
+    "Unturned start": "0.78, 12.4 px (its CNN)",
+    "Standard PSO, inertia 0.7": "0.82, 10.7 px (inertia unstated)",
+    "Adaptive PSO": "0.89, 6.3 px",
+}
 # A particle moves the start along and across itself, scales its sides (as logs) and turns it.
 REACH = np.array([0.5, 0.5, 0.7, 0.7, math.pi / 2], np.float32)
 
@@ -99,26 +104,28 @@ def compare(truth: np.ndarray) -> dict[str, np.ndarray]:
     """Prints the main table and the t-tests, and returns each method's mean history."""
     from scipy.stats import ttest_rel
 
-    row = table("Oracle", "Mean IoU", "Centre error (px)", "Iterations to converge", "ms a box")
-    ious, histories = {"Unturned start": iou(box_of(0 * truth, truth), truth)}, {}
-    row("Unturned start", f"{ious['Unturned start'].mean():.3f}", 0, "", "")
+    row = table("Oracle", "Mean IoU", "Centre error (px)", "Iterations", "ms a box", "The paper")
+    name = "Unturned start"
+    ious, histories = {name: iou(box_of(0 * truth, truth), truth)}, {}
+    row(name, f"{ious[name].mean():.3f}", 0, "", "", PAPER[name])
     for name, inertia in INERTIAS.items():
         best, history, ms = timed(solver(inertia), truth)
         boxes = box_of(best, truth)
         ious[name], histories[name] = iou(boxes, truth), history.mean(axis=0)
         error = np.linalg.norm(boxes[:, :2] - truth[:, :2], axis=1).mean()
         converged = (history < history[:, -1:] - 0.005).sum(axis=1).mean()
-        row(name, f"{ious[name].mean():.3f}", f"{error:.2f}", f"{converged:.1f}", f"{ms:.3f}")
+        cells = f"{ious[name].mean():.3f}", f"{error:.2f}", f"{converged:.1f}", f"{ms:.3f}"
+        row(name, *cells, PAPER.get(name, ""))
 
-    row, ours = table("Adaptive PSO against", "Gain in IoU", "t", "p"), ious.pop("Adaptive PSO")
+    row, ours = table("Oracle: adaptive against", "Gain in IoU", "t", "p"), ious.pop("Adaptive PSO")
     for name, other in ious.items():
         t, p = ttest_rel(ours.astype(float), other)
-        row(name, f"{(ours - other).mean():+.4f}", f"{t:.1f}", f"{p:.1g}")
+        row(name, f"{(ours - other).mean():+.4f}", f"{t:.1f}", f"{p:.1g}" if p else "< 1e-300")
     return histories
 
 
 def ablate(truth: np.ndarray) -> None:
-    row = table("Aspect penalty", "Orientation penalty", "Mean IoU", "Best fitness")
+    row = table("Oracle: aspect penalty", "Orientation penalty", "Mean IoU", "Best fitness")
     for aspect, orientation in ((0.2, 0.2), (0.2, 0), (0, 0.2), (0, 0)):
         solve = solver(INERTIAS["Adaptive PSO"], aspect=aspect, orientation=orientation)
         best, history = solve(truth)
@@ -127,14 +134,20 @@ def ablate(truth: np.ndarray) -> None:
 
 
 def scale_up(path: Path) -> None:
-    row = table("Particles", "Image side", "Mean IoU", "Best fitness", "ms a box")
+    row = table("Oracle: particles", "Image side", "Mean IoU", "Best fitness", "ms a box")
     for particles in (1000, 5000, 10000):
         solve = solver(INERTIAS["Adaptive PSO"], particles)
         for side in (1280, 1920):
-            truth = problems(path, side)[:32]
+            truth = problems(path, side)[:8]
             best, history, ms = timed(solve, truth)
             mean_iou = iou(box_of(best, truth), truth).mean()
-            row(f"{particles:,}", side, f"{mean_iou:.4f}", f"{history[:, -1].mean():.4f}", f"{ms:.1f}")
+            row(
+                f"{particles:,}",
+                side,
+                f"{mean_iou:.4f}",
+                f"{history[:, -1].mean():.4f}",
+                f"{ms:.1f}",
+            )
 
 
 def plot(histories: dict[str, np.ndarray], path: Path) -> None:
@@ -169,10 +182,13 @@ def peer(truth: np.ndarray, iterations: int) -> timing.Job:
     def solve(box: np.ndarray) -> np.ndarray:
         swarm.reset()
         swarm.swarm.position[0] = 0
-        return swarm.optimize(lambda particles: -fitness(particles, box), iterations, verbose=False)[1]
+        return swarm.optimize(
+            lambda particles: -fitness(particles, box), iterations, verbose=False
+        )[1]
 
     return timing.Job(
-        lambda: np.array([solve(box) for box in truth]), lambda best: iou(box_of(best, truth), truth)
+        lambda: np.array([solve(box) for box in truth]),
+        lambda best: iou(box_of(best, truth), truth),
     )
 
 
@@ -183,7 +199,7 @@ def speed(truth: np.ndarray, peer_python: str | None) -> None:
     few, rate = truth[:100], len(truth) / mine.median
     goal = mine.answer[: len(few)].mean()
     print(f"bghr-jax: {rate:,.0f} boxes a second; IoU {goal:.4f}; first call {mine.first:.1f} s")
-    for iterations in range(20, 101, 10) if peer_python else ():
+    for iterations in range(30, 101, 10) if peer_python else ():
         inputs = {"truth": few, "iterations": iterations}
         theirs = timing.measure(peer, inputs, python=str(peer_python), repeats=2)
         their_rate = len(few) / theirs.median

@@ -28,20 +28,24 @@ def run(args: argparse.Namespace) -> int:
     import bghr_jax
     from bghr_jax import refining, runtime, upgrading
     from bghr_jax.cli.terminal import Terminal
+    from bghr_jax.data.findings import abridge
     from bghr_jax.data.images import fit_scaling
     from bghr_jax.data.reading import distinct_samples
 
     runtime.prepare()
-    dataset = dataset_from(args)
+    terminal, dataset = Terminal(), dataset_from(args)
     upgrading.check_output(dataset, args.out, args.format, [args.data, args.labels, args.images])
     samples = list(map(upgrading.hold_degenerate, distinct_samples(dataset.splits.values())))
     if args.workdir:
         detector = bghr_jax.load(args.workdir)
-        scaling, hints = detector.scaling, detector.hints(samples, dataset.classes)
+        if unknown := [name for name in dataset.classes if name not in detector.classes]:
+            terminal.warn(f"{args.workdir} was not trained on {abridge(unknown, 5)}: no hints")
+        with terminal.bar("Detecting", len(samples)) as advance:
+            scaling, hints = detector.scaling, detector.hints(samples, dataset.classes, advance)
     else:
         scaling, hints = fit_scaling(sample.image for sample in samples), None
 
-    with Terminal().bar("Refining", len(samples)) as advance:
+    with terminal.bar("Refining", len(samples)) as advance:
         results = refining.refine_samples(samples, scaling, hints, advance)
     upgrading.write_upgrade(dataset, samples, results, scaling, args.out, args.format)
 

@@ -85,11 +85,14 @@ class Detector:
         return results
 
     def hints(
-        self, samples: Sequence[Sample], classes: Sequence[str]
+        self,
+        samples: Sequence[Sample],
+        classes: Sequence[str],
+        on_progress: Callable[[float], object] = lambda images: None,
     ) -> list[Float[np.ndarray, "n 6"]]:
         """For each horizontal label, the detection that fits it best and a weight from 0 to 1."""
         own = np.array([self.classes.index(c) if c in self.classes else -1 for c in classes])
-        found = self.predict_many([sample.image for sample in samples], min_score=0)
+        found = self.predict_many([sample.image for sample in samples], 0, on_progress)
         return [
             hints_for(sample.objects.hboxes, own[sample.objects.labels], detections)
             for sample, detections in zip(samples, found, strict=True)
