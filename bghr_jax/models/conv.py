@@ -1,8 +1,13 @@
 """One convolution, with the fastest implementation for the device and the shape."""
 
+import functools
+
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
+from bghr_jax.models.linear import stored
 from bghr_jax.models.patches import patch_index, take_rows
 from bghr_jax.models.winograd import winograd_conv
 
@@ -23,13 +28,28 @@ def conv(
         return jax.lax.conv_general_dilated(
             x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
         )
-    if size == 3 and stride == 1 and batch * height * width >= _FEWEST_WINOGRAD_CELLS:
+    if size == 1:
+        return _pointwise(x[:, ::stride, ::stride], kernel[0, 0])
+    if stride == 1 and 9 * kernel.shape[-1] <= channels:
+        return _shifted_sum(x, kernel)
+    if stride == 1 and batch * height * width >= _FEWEST_WINOGRAD_CELLS:
         return winograd_conv(x, kernel)
     counts = (-(-height // stride), -(-width // stride))
-    if size == 1:
-        patches = x[:, ::stride, ::stride]
-    else:
-        index = patch_index((batch, height, width), size, stride, counts)
-        patches = take_rows(x.reshape(-1, channels), index.T)
-    matrix = kernel.reshape(size * size * channels, -1)
-    return (patches.reshape(-1, len(matrix)) @ matrix).reshape(batch, *counts, -1)
+    index = patch_index((batch, height, width), size, stride, counts)
+    patches = take_rows(stored(x).reshape(-1, channels), index.T)
+    return _pointwise(patches.reshape(batch, *counts, -1), kernel.reshape(9 * channels, -1))
+
+
+def _pointwise(x: Float[Array, "b h w c"], matrix: Float[Array, "c k"]) -> Float[Array, "b h w k"]:
+    return (x.reshape(-1, len(matrix)) @ matrix).reshape(*x.shape[:3], -1)
+
+
+def _shifted_sum(
+    x: Float[Array, "b h w c"], kernel: Float[Array, "3 3 c k"]
+) -> Float[Array, "b h w k"]:
+    """For few outputs: multiplies first, so that only narrow maps are moved about."""
+    _, height, width, channels = x.shape
+    products = _pointwise(x, kernel.transpose(2, 0, 1, 3).reshape(channels, -1))
+    products = jnp.split(jnp.pad(products, ((0, 0), (1, 1), (1, 1), (0, 0))), 9, axis=-1)
+    shifted = (products[3 * i + j][:, i : i + height, j : j + width] for i, j in np.ndindex(3, 3))
+    return functools.reduce(jnp.add, shifted)

@@ -6,10 +6,11 @@ tracing, so the transpose can be a few gathers as well.
 
 import functools
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
+
+from bghr_jax.models.linear import stored, with_transpose
 
 
 @functools.cache
@@ -34,17 +35,13 @@ def take_rows(
     """`rows[index]`, with zeros where the index is `n`."""
     count = len(rows)
 
-    @jax.custom_vjp
-    def take(rows: Array) -> Array:
-        return _gather(rows, index)
+    def add_back(taken: Array) -> Array:
+        taken = taken.reshape(index.size, -1)
+        parts = (_gather(taken, reader) for reader in _readers(index.ravel(), count))
+        return functools.reduce(jnp.add, parts)
 
-    def add_back(_: None, cotangent: Array) -> tuple[Array]:
-        cotangent = cotangent.reshape(index.size, -1)
-        parts = (_gather(cotangent, reader) for reader in _readers(index.ravel(), count))
-        return (functools.reduce(jnp.add, parts),)
-
-    take.defvjp(lambda rows: (take(rows), None), add_back)
-    return take(rows)
+    take = with_transpose(lambda rows: _gather(rows, index), add_back)
+    return stored(take(stored(rows)))
 
 
 def _gather(rows: Array, index: np.ndarray) -> Array:

@@ -1,9 +1,9 @@
 """3x3 convolution by Winograd's F(4, 3): a quarter of the multiplications, all in matmuls."""
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from bghr_jax.models.linear import Map, stored, with_transpose
 from bghr_jax.models.patches import patch_index, take_rows
 
 _TILE = 4
@@ -27,14 +27,18 @@ def winograd_conv(
     batch, height, width, channels = x.shape
     down, across = -(-height // _TILE), -(-width // _TILE)
     index = patch_index((batch, height, width), _TILE + 2, _TILE, (down, across))
-    tiles = _transform(_INPUT, take_rows(x.reshape(-1, channels), index))
-    products = tiles @ _transform(_KERNEL, kernel.reshape(9, channels, -1))
+    tiles = _transform(_INPUT, take_rows(stored(x).reshape(-1, channels), index))
+    products = tiles @ _transform(_KERNEL, stored(kernel).reshape(9, channels, -1))
     y = _transform(_OUTPUT, products).reshape(_TILE, _TILE, batch, down, across, -1)
-    y = y.transpose(2, 3, 0, 4, 1, 5).reshape(batch, down * _TILE, across * _TILE, -1)
-    return y[:, :height, :width]
+    y = stored(stored(y).transpose(2, 3, 0, 4, 1, 5))
+    return y.reshape(batch, down * _TILE, across * _TILE, -1)[:, :height, :width]
 
 
 def _transform(matrix: list | np.ndarray, x: Float[Array, "p m n"]) -> Float[Array, "q m n"]:
     """Applies `matrix` along both axes of flattened square tiles."""
-    both_axes = jnp.asarray(np.kron(matrix, matrix), x.dtype)
-    return (both_axes @ x.reshape(len(x), -1)).reshape(-1, *x.shape[1:])
+
+    def times(factor: np.ndarray) -> Map:
+        return lambda x: (factor @ x.reshape(len(x), -1)).reshape(-1, *x.shape[1:])
+
+    both_axes = np.kron(matrix, matrix).astype(x.dtype)
+    return with_transpose(times(both_axes), times(both_axes.T))(x)

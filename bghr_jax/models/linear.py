@@ -1,0 +1,24 @@
+"""Two ways to steer XLA's CPU compiler, which the fast convolutions are built on."""
+
+from collections.abc import Callable
+
+import jax
+from jax.experimental.layout import Layout, with_layout_constraint
+from jaxtyping import Array
+
+Map = Callable[[Array], Array]
+
+
+def stored(x: Array) -> Array:
+    """`x`, written to memory in this shape.
+
+    Otherwise XLA fuses a reshape into the loop before it, which then runs without vectors.
+    """
+    return with_layout_constraint(x, Layout(tuple(range(x.ndim))))
+
+
+def with_transpose(linear: Map, transpose: Map) -> Map:
+    """A linear function whose gradient is computed by `transpose`."""
+    function = jax.custom_vjp(linear)
+    function.defvjp(lambda x: (linear(x), None), lambda _, cotangent: (transpose(cotangent),))
+    return function
