@@ -1,0 +1,82 @@
+"""Mirroring every rotated label keeps its hull, so it may change only a rotated method's losses.
+
+The labels take the way that they take in training: from files, through seeding, tiling, the loader
+and augmentation.
+"""
+
+import cv2
+import jax
+import numpy as np
+import pytest
+
+from bghr_jax.config import load_config, override
+from bghr_jax.data import scenes
+from bghr_jax.data.loader import Loader
+from bghr_jax.data.sources import read_sources
+from bghr_jax.data.tiles import training_tiles
+from bghr_jax.supervision import build_method, method_names
+from bghr_jax.supervision.augment import augment
+from bghr_jax.training import seeding, setup
+from bghr_jax.training.display import Silent
+from tests.supervision.scenery import TINY_SETTINGS, weights
+
+SIDE = 96
+IMAGE, OBJECTS = scenes.generate(3, SIDE)
+SETTINGS = TINY_SETTINGS | {
+    "tiling.size": SIDE,
+    "tiling.overlap": 0,
+    "augment.crop": 64,
+    "method.angle_free": (),
+}
+
+augmented = jax.jit(augment, static_argnums=(4, 5))
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    quads = OBJECTS.quads.round()
+    mirrored = quads.copy()
+    mirrored[..., 0] = (quads.min(1) + quads.max(1))[:, :1] - quads[..., 0]
+    made = []
+    for shapes in (quads, mirrored):
+        made.append(folder := tmp_path_factory.mktemp("labels"))
+        for name in ("images", "labelTxt"):
+            (folder / name).mkdir()
+        cv2.imwrite(str(folder / "images" / "scene.png"), IMAGE[..., ::-1])
+        rows = (" ".join(map(str, quad.ravel())) + " thing 0\n" for quad in shapes)
+        (folder / "labelTxt" / "scene.txt").write_text("".join(rows))
+    return made
+
+
+def first_batch(config):
+    sources = read_sources(config.data, print)
+    run = setup.new_run(config, sources, "")
+    method = build_method(run.config.method)
+    seeds = seeding.first_seeds(method, run, sources.train, Silent())
+    objects = seeding.targets_of(method, run, sources.train, seeds)
+    tiles = training_tiles(sources.train, run.config.tiling)
+    loader = Loader(tiles, lambda _: IMAGE, (SIDE, SIDE), 1, 0)
+    (one,) = loader.batches(objects, 0, 1, lambda batch: jax.tree.map(lambda x: x[0], batch))
+    changed = augmented(jax.random.key(0), *one, run.config.augment, method.any_angle)
+    return jax.tree.map(lambda x: np.asarray(x)[None], changed)
+
+
+@pytest.mark.parametrize("name", sorted({*method_names()} - {"true-seeds"}))
+def test_only_a_rotated_method_notices_mirrored_angles(name, folders):
+    config = override(load_config("demo"), SETTINGS | {"method.name": name})
+    method = build_method(config.method)
+    network, rng = method.network(config.network, 1), np.random.default_rng(0)
+    variables = weights(network, lambda shape: rng.normal(0, 0.1, shape) + (len(shape) == 1) / 2)
+
+    @jax.jit
+    def terms(variables, images, targets):
+        keys = jax.random.split(jax.random.key(0))
+        return method.terms(network, variables, images, targets, keys[0], keys[1:], 0.5)
+
+    batches = (first_batch(override(config, {"data.path": str(path)})) for path in folders)
+    given, mirrored = (jax.device_get(terms(variables, *batch)) for batch in batches)
+    assert np.isfinite(list(given.values())).all() and given["loss/box"] > 0
+    if name == "fcos":
+        assert given["loss/box"] != pytest.approx(mirrored["loss/box"], rel=1e-3)
+    else:
+        assert given == mirrored
