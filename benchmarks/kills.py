@@ -66,6 +66,7 @@ def get_config() -> Config:
         "train.learning_rate": 0.02,
         "train.reseed_at": (0.5,),
         "train.validations": 2,
+        "train.checkpoint_seconds": 3600,
         "detect.candidates": 32,
         "detect.min_probability": 0.01,
     }

@@ -47,7 +47,7 @@ class TrainConfig:
     average: float = 0.0  # the share of the run that the saved weights are averaged over
     reseed_at: tuple[float, ...] = ()  # shares of the run at which the detector seeds the swarm
     validations: int = 4
-    checkpoint_seconds: float = 600  # the longest time between two; a young run saves more often
+    checkpoint_seconds: float | None = None  # by default a tenth of the time trained, 10 to 600
     start_from: str | None = None  # an earlier run, to fine-tune
 
 
@@ -143,7 +143,8 @@ def check(config: Config) -> None:
     positive = (
         "tiling.size tiling.fit augment.crop augment.zoom network.width network.levels "
         "method.reach method.cells train.batch_size train.accumulate train.epochs train.steps "
-        "train.learning_rate train.clip_norm detect.candidates detect.most_boxes"
+        "train.learning_rate train.clip_norm train.checkpoint_seconds "
+        "detect.candidates detect.most_boxes"
     )
     rules = {
         f"{name} must be above 0": flat[name] is None or flat[name] > 0 for name in positive.split()
@@ -151,7 +152,7 @@ def check(config: Config) -> None:
     not_negative = (
         "tiling.empty_share network.tower_depth network.frozen_stages network.pretrained_stages "
         "train.pretrained_rate train.warmup_steps train.weight_decay train.average "
-        "train.validations train.checkpoint_seconds"
+        "train.validations"
     )
     shares = "augment.upright_share augment.colour detect.min_probability detect.nms_iou"
     rules |= {f"{name} must not be below 0": flat[name] >= 0 for name in not_negative.split()}

@@ -13,15 +13,15 @@ from bghr_jax.training import hosts
 from bghr_jax.training.logs import Log, Row
 from bghr_jax.training.snapshot import Snapshot
 
-_LEAST_SECONDS = 10  # between two checkpoints
+_LEAST_SECONDS, _MOST_SECONDS = 10, 600  # between two checkpoints
 _SHARE_AT_RISK = 0.1  # of the time trained so far
 
 
 class Keeper:
     """On every host but the first, it writes nothing."""
 
-    def __init__(self, workdir: Path, step: int, steps: int, longest_wait: float) -> None:
-        self._workdir, self._steps, self._longest_wait = workdir, steps, longest_wait
+    def __init__(self, workdir: Path, step: int, steps: int, seconds: float | None) -> None:
+        self._workdir, self._steps, self._seconds = workdir, steps, seconds
         self._began = self._saved_at = time.monotonic()
         if hosts.leads():
             # Scoring follows a step's checkpoint, so a run resumed there scores again.
@@ -36,8 +36,8 @@ class Keeper:
     def is_due(self) -> bool:
         """A kill costs seconds of a short run, and minutes of a long one."""
         now = time.monotonic()
-        wait = max(_SHARE_AT_RISK * (now - self._began), _LEAST_SECONDS)
-        return now - self._saved_at > min(wait, self._longest_wait)
+        usual = np.clip(_SHARE_AT_RISK * (now - self._began), _LEAST_SECONDS, _MOST_SECONDS)
+        return bool(now - self._saved_at > (self._seconds or usual))
 
     def save(self, step: int, snapshot: Snapshot) -> None:
         if hosts.leads():
