@@ -131,7 +131,8 @@ def _doubt(box: Float[Array, " 5"], problem: Problem, top: Float[Array, ""]) -> 
     patch, model, _ = problem
     short, tilt = box[2:4].min(), abs(jnp.sin(2 * box[4]))
     return (
-        tilt * (0.16 - 0.01 * jnp.clip(top, 0, 14))  # the label itself fixes an upright box
+        # The label itself fixes an upright box.
+        tilt * (0.145 + 2 * model.noise - 0.01 * jnp.clip(top, 0, 14))
         + 0.28 / (short * patch.scale + 1)
         + 0.035 * (1.1 - jnp.minimum(jnp.log(box[2:4].max() / short), 2))
         + 2.5 * model.noise

@@ -17,7 +17,7 @@ Scores = Float[np.ndarray, "n k"]
 Measure = Callable[[Patch, Float[np.ndarray, "n k 5"]], Float[np.ndarray, "n k cues"]]
 
 FEW = 10  # labels; at this number, what a class shows counts for as much as what was assumed
-_UNCLEAR, _CLEAR = 4.5, 7.0  # see `Survey.clarity`
+_CHANCE, _UNCLEAR, _CLEAR = 2.0, 4.5, 7.0  # see `Survey.clarity`; pure noise reaches the first
 _SQUAT = 1.7  # an aspect ratio
 _SLOPE_PRECISION = 0.15**-2  # of the belief about `_overhang`'s slope before any label is seen
 _NOISES = np.linspace(0.003, 0.03, 10)
@@ -77,7 +77,7 @@ def first_model(own: Survey, everyone: Sequence[Survey]) -> ClassModel:
         # Both must hold: the set's labels hug their objects, and this class's have round corners.
         roundness=np.interp(min(overall, alone), [0.08, 0.22, 0.5], [1, 1.27, 1.42]),
         noise=np.clip(1.6 * noise, 0.008, 0.03),
-        caution=np.interp(own.clarity, [_UNCLEAR, _CLEAR], [2 if cornered else 5, 0]),
+        caution=np.interp(own.clarity, [_CHANCE, _UNCLEAR, _CLEAR], [6, 2 if cornered else 5, 0]),
     )
     return model._replace(aspect_prior=_squat_prior(own.aspect)) if own.aspect < _SQUAT else model
 
