@@ -38,7 +38,7 @@ class Corrector(nn.Module):
         points = centre[..., None, :] + rotate(_POINTS * size[..., None, :], angle[..., None])
         sample = jax.vmap(lambda x, at: sample_bilinear(x, at, mode="nearest"))
         x = sum(
-            nn.Dense(2 * _POINT_WIDTH)(sample(features, points / stride))
+            nn.Dense(2 * _POINT_WIDTH)(sample(features.astype(jnp.float32), points / stride))
             for features, stride in zip(maps, self.strides, strict=True)
         )
         # The maps' filters do not turn with the box, so its direction says which ones to heed.
