@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from bghr_jax.cli.options import add_refine_option
 from bghr_jax.cli.settings import add_workdir, detector_from
 from bghr_jax.errors import InputError
 
@@ -14,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_workdir(parser)
     add("--out", type=Path, metavar="FILE", required=True, help="the file to write")
     add("--format", choices=_SUFFIXES, help="default: stablehlo for FILE.stablehlo, else onnx")
+    add_refine_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -16,7 +16,8 @@ from bghr_jax.config import override
 from bghr_jax.data.images import stretch
 from bghr_jax.errors import InputError
 from bghr_jax.inference.detector import CONFIDENT, Detector
-from bghr_jax.inference.tile import Found, TileDetector
+from bghr_jax.inference.found import Found
+from bghr_jax.inference.tile import TileDetector
 from bghr_jax.models import portable_convolutions
 from bghr_jax.models.network import MEAN_COLOUR
 

@@ -20,10 +20,11 @@ from bghr_jax.data.images import PixelScaling, open_image
 from bghr_jax.data.records import Detections, Sample
 from bghr_jax.data.tiles import Tile, tiles_of
 from bghr_jax.errors import InputError
+from bghr_jax.inference.found import Found
 from bghr_jax.inference.hints import hints_for
 from bghr_jax.inference.merging import merge
 from bghr_jax.inference.seams import CREDIBLE
-from bghr_jax.inference.tile import Found, TileDetector
+from bghr_jax.inference.tile import TileDetector
 from bghr_jax.models import Variables
 from bghr_jax.models.network import MEAN_COLOUR
 

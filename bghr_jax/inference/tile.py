@@ -2,29 +2,22 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Float, UInt8
 
 from bghr_jax.config import Config, DetectConfig
 from bghr_jax.geometry import box_to_hbox, canonical, hbox_to_box, nms_fixed
+from bghr_jax.inference.found import Found
 from bghr_jax.inference.voting import refine_by_votes
 from bghr_jax.models import Network, Variables
 from bghr_jax.supervision import build_method
 from bghr_jax.supervision.records import Grid
 
 _CELLS_PER_CORRECTION = 6  # the corrector looks at no more boxes than this allows
-
-
-class Found(NamedTuple):
-    """Best first. A score of 0 marks padding."""
-
-    boxes: Float[Array, "*batch n 5"]
-    scores: Float[Array, "*batch n"]
-    labels: Int[Array, "*batch n"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,8 +68,5 @@ def _candidates(
 def _suppress(found: Found, settings: DetectConfig) -> Found:
     keep = nms_fixed(found.boxes, found.scores, settings.nms_iou, found.labels)
     scores, rows = jax.lax.top_k(found.scores * keep, min(settings.most_boxes, len(keep)))
-    boxes, labels = found.boxes[rows], found.labels[rows]
-    if settings.refine != "none":
-        weights = found.scores * (labels[:, None] == found.labels)
-        boxes = refine_by_votes(boxes, found.boxes, weights, settings.refine)
-    return Found(boxes, scores, labels)
+    kept = Found(found.boxes[rows], scores, found.labels[rows])
+    return kept if settings.refine == "none" else refine_by_votes(kept, found, settings.refine)

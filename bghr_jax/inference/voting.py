@@ -3,27 +3,35 @@
 from typing import Literal
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from bghr_jax.geometry import rotated_iou
+from bghr_jax.inference.found import Found
 from bghr_jax.swarm.consensus import consensus_box, displace, offsets_from
 
 _VOTERS = 12
 _LEAST_IOU = 0.55
+_BLOCK = 64
 
 
-def refine_by_votes(
-    boxes: Float[Array, "n 5"],
-    candidates: Float[Array, "k 5"],
-    scores: Float[Array, "n k"],
-    how: Literal["average", "swarm"],
-) -> Float[Array, "n 5"]:
-    """`scores` holds each candidate's score where its class is the box's, and 0 elsewhere."""
-    near = rotated_iou(boxes[:, None], candidates) > _LEAST_IOU
-    weights, voters = jax.lax.top_k(near * scores**2, min(_VOTERS, len(candidates)))
-    return jax.vmap(consensus_box if how == "swarm" else _average)(
-        boxes, candidates[voters], weights
-    )
+def refine_by_votes(kept: Found, candidates: Found, how: Literal["average", "swarm"]) -> Found:
+    """Takes the kept boxes a block at a time and stops at the padding, which is most of them."""
+    vote = jax.vmap(consensus_box if how == "swarm" else _average)
+    count = len(kept.scores)
+
+    def refine_block(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        start, refined = state
+        rows = jnp.minimum(start + jnp.arange(_BLOCK), count - 1)
+        near = rotated_iou(kept.boxes[rows, None], candidates.boxes) > _LEAST_IOU
+        near &= kept.labels[rows, None] == candidates.labels
+        weights, voters = jax.lax.top_k(near * candidates.scores**2, min(_VOTERS, near.shape[1]))
+        voted = vote(kept.boxes[rows], candidates.boxes[voters], weights)
+        return start + _BLOCK, refined.at[rows].set(voted)
+
+    real = (kept.scores > 0).sum()
+    _, boxes = jax.lax.while_loop(lambda state: state[0] < real, refine_block, (0, kept.boxes))
+    return kept._replace(boxes=boxes)
 
 
 def _average(

@@ -12,8 +12,8 @@ from bghr_jax.geometry import box_to_quad, canonical, polygon_area, rotate
 from bghr_jax.geometry.overlap import polygon_intersection
 from bghr_jax.inference import detector as detector_module
 from bghr_jax.inference.detector import Detector
+from bghr_jax.inference.found import Found
 from bghr_jax.inference.merging import merge
-from bghr_jax.inference.tile import Found
 
 SIZE = 700, 600
 SETTINGS = {"tiling.size": 256, "tiling.overlap": 64, "tiling.mind_seams": True}
