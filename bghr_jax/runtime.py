@@ -2,13 +2,21 @@
 
 import ctypes
 import functools
+import mmap
+import os
 import platform
 
 import jax
 
 from bghr_jax.data import files
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_MALLOC_OPTIONS = {
+    -1: -1,  # M_TRIM_THRESHOLD: give nothing back
+    -4: 0,  # M_MMAP_MAX: take everything from the heap
+    -8: 1,  # M_ARENA_MAX: in every thread
+    1: 0,  # M_MXFAST: or scraps left by aligning a buffer keep its place from being used again
+}
+_HEAP = 8 << 30
 
 
 @functools.cache
@@ -18,6 +26,17 @@ def prepare() -> None:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     if platform.libc_ver()[0] == "glibc":
-        # By default each step's buffers are mapped afresh, and page faults take a third of it.
-        for option, value in ((_M_TRIM_THRESHOLD, -1), (_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1)):
-            ctypes.CDLL(None).mallopt(option, value)
+        _keep_freed_memory()
+
+
+def _keep_freed_memory() -> None:
+    """By default each step's buffers are mapped afresh, and page faults take a third of it."""
+    libc = ctypes.CDLL(None)
+    for option, value in _MALLOC_OPTIONS.items():
+        libc.mallopt(option, value)
+    # Grow the heap now, which takes addresses and no memory, to ask for huge pages in all of it.
+    libc.valloc.restype = ctypes.c_void_p
+    size = ctypes.c_size_t(min(_HEAP, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 2))
+    block = ctypes.c_void_p(libc.valloc(size))
+    libc.madvise(block, size, mmap.MADV_HUGEPAGE)
+    libc.free(block)

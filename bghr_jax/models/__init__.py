@@ -1,8 +1,8 @@
 """The network: a ResNet, a feature pyramid, a dense head and an optional box corrector."""
 
-from bghr_jax.models.conv import portable_convolutions
 from bghr_jax.models.head import BoxOutputs
 from bghr_jax.models.network import Network, NetworkConfig, Outputs, Variables
+from bghr_jax.models.steering import portable_convolutions
 
 __all__ = [
     "BoxOutputs",

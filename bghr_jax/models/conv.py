@@ -7,12 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from bghr_jax.models.linear import stored
 from bghr_jax.models.patches import patch_index, take_rows
+from bghr_jax.models.steering import stored, tuned_for_cpu
 from bghr_jax.models.winograd import winograd_conv
-
-# `with portable_convolutions(True):` traces XLA's own convolution on a CPU too, as export needs.
-portable_convolutions = jax.make_user_context(False)
 
 _FEWEST_WINOGRAD_CELLS = 512  # below this, transforming the kernel costs more than it saves
 
@@ -23,7 +20,7 @@ def conv(
     """Convolves in `x`'s type, with PyTorch's symmetric padding of half the kernel."""
     kernel = kernel.astype(x.dtype)
     size, (batch, height, width, channels) = len(kernel), x.shape
-    if portable_convolutions.value or jax.default_backend() != "cpu" or size > 3:
+    if not tuned_for_cpu() or size > 3:
         padding = [(size // 2, size // 2)] * 2
         return jax.lax.conv_general_dilated(
             x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")

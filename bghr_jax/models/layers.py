@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from bghr_jax.models.conv import conv
+from bghr_jax.models.steering import stored
 
 _EPSILON = 1e-5  # PyTorch's; some pretrained variances are almost zero
 
@@ -79,6 +80,18 @@ class GroupNorm(nn.Module):
         scale = scale * jax.lax.rsqrt(variance + _EPSILON)
         shift = self.param("bias", nn.initializers.zeros, (channels,)) - mean * scale
         return (exact * scale[:, None, None] + shift[:, None, None]).astype(x.dtype)
+
+
+@jax.custom_jvp
+def relu(x: FeatureMap) -> FeatureMap:
+    """Its gradient reads the output, which the next layer keeps anyway, and not the input."""
+    return stored(jnp.maximum(x, 0))
+
+
+@relu.defjvp
+def _relu_jvp(primals: tuple, tangents: tuple) -> tuple[FeatureMap, FeatureMap]:
+    y = relu(*primals)
+    return y, jnp.where(y > 0, tangents[0], 0)
 
 
 def max_pool(x: FeatureMap) -> FeatureMap:

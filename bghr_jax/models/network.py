@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Shaped
 
-from bghr_jax.models.conv import portable_convolutions
 from bghr_jax.models.corrector import Corrector
 from bghr_jax.models.fpn import Pyramid
 from bghr_jax.models.head import BoxOutputs, Head
 from bghr_jax.models.layers import FeatureMap
 from bghr_jax.models.resnet import ResNet
+from bghr_jax.models.steering import portable_convolutions
 
 Variables = dict[str, Any]  # the collections `params` and `fixed`
 

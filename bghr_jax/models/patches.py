@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from bghr_jax.models.linear import stored, with_transpose
+from bghr_jax.models.steering import stored, with_transpose
 
 
 @functools.cache

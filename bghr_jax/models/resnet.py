@@ -4,7 +4,7 @@ import functools
 
 import flax.linen as nn
 
-from bghr_jax.models.layers import FeatureMap, NormedConv, max_pool
+from bghr_jax.models.layers import FeatureMap, NormedConv, max_pool, relu
 
 
 class Block(nn.Module):
@@ -18,15 +18,15 @@ class Block(nn.Module):
         layer = functools.partial(NormedConv, frozen=self.frozen)
         last = functools.partial(layer, first_scale=0.1)  # a fresh block is nearly the identity
         if self.bottleneck:
-            y = nn.relu(layer(self.width, 1, name="conv1")(x))
-            y = nn.relu(layer(self.width, 3, self.stride, name="conv2")(y))
+            y = relu(layer(self.width, 1, name="conv1")(x))
+            y = relu(layer(self.width, 3, self.stride, name="conv2")(y))
             y = last(4 * self.width, 1, name="conv3")(y)
         else:
-            y = nn.relu(layer(self.width, 3, self.stride, name="conv1")(x))
+            y = relu(layer(self.width, 3, self.stride, name="conv1")(x))
             y = last(self.width, 3, name="conv2")(y)
         if self.stride > 1 or x.shape[-1] != y.shape[-1]:
             x = layer(y.shape[-1], 1, self.stride, name="downsample")(x)
-        return nn.relu(x + y)
+        return relu(x + y)
 
 
 class ResNet(nn.Module):

@@ -3,8 +3,8 @@
 import numpy as np
 from jaxtyping import Array, Float
 
-from bghr_jax.models.linear import Map, stored, with_transpose
 from bghr_jax.models.patches import patch_index, take_rows
+from bghr_jax.models.steering import Map, stored, with_transpose
 
 _TILE = 4
 # Lavin and Gray (2016), from the interpolation points 0, +-1, +-2 and infinity.

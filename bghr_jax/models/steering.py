@@ -1,0 +1,32 @@
+"""Ways to steer XLA's CPU compiler, which the fast convolutions are built on."""
+
+from collections.abc import Callable
+
+import jax
+from jax.experimental.layout import Layout, with_layout_constraint
+from jaxtyping import Array
+
+Map = Callable[[Array], Array]
+
+# `with portable_convolutions(True):` traces XLA's own convolution on a CPU too, as export needs.
+portable_convolutions = jax.make_user_context(False)
+
+
+def tuned_for_cpu() -> bool:
+    return jax.default_backend() == "cpu" and not portable_convolutions.value
+
+
+def stored(x: Array) -> Array:
+    """`x`, written to memory in this shape.
+
+    Otherwise XLA fuses a reshape into the loop before it, which then runs without vectors, or
+    repeats that loop for each reader, which keeps its inputs in memory.
+    """
+    return with_layout_constraint(x, Layout(tuple(range(x.ndim)))) if tuned_for_cpu() else x
+
+
+def with_transpose(linear: Map, transpose: Map) -> Map:
+    """A linear function whose gradient is computed by `transpose`."""
+    function = jax.custom_vjp(linear)
+    function.defvjp(lambda x: (linear(x), None), lambda _, cotangent: (transpose(cotangent),))
+    return function
