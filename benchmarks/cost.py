@@ -16,8 +16,7 @@ from bghr_jax import runtime
 from bghr_jax.config import Config, override
 from bghr_jax.configs import table4
 from bghr_jax.inference.tile import TileDetector
-from bghr_jax.models import Network
-from bghr_jax.models.conv import portable_convolutions
+from bghr_jax.models import Network, portable_convolutions
 from bghr_jax.supervision import build_method
 
 COLUMNS = {"parameters": "Parameters (M)", "gflops": "Multiply-adds (G)", "fps": "Frames a second"}
