@@ -1,5 +1,6 @@
 import contextlib
 import os
+import resource
 from pathlib import Path
 
 import pytest
@@ -48,3 +49,19 @@ def tiny_run(tiny_config, tmp_path_factory):
     with contextlib.redirect_stdout(None):
         train(tiny_config, workdir, Terminal())
     return workdir
+
+
+@pytest.fixture
+def full_disk():
+    """Wraps a function so that, while it runs, no file can grow past 4 kB."""
+
+    @contextlib.contextmanager
+    def limited():
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    return limited()

@@ -25,6 +25,7 @@ class Keeper:
         self._began = self._saved_at = time.monotonic()
         if hosts.leads():
             # Scoring follows a step's checkpoint, so a run resumed there scores again.
+            (workdir / runs.SCORES).unlink(missing_ok=True)
             rows = read_history(workdir)
             self._log = Log(workdir, [r for r in rows if r["step"] + ("loss" not in r) <= step])
             self._checkpoints = Checkpoints(workdir / runs.CHECKPOINTS)

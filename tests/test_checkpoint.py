@@ -1,0 +1,63 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from bghr_jax import runs
+from bghr_jax.checkpoint import Checkpoints
+from bghr_jax.errors import InputError
+
+
+def arrays(step):
+    noise = np.random.default_rng(step).integers(0, 256, 20_000, np.uint8)
+    return {"a.noise": noise, "count": np.array(step, np.int32)}
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("checkpoints")
+    for step in (8, 9, 10):
+        Checkpoints(folder).save(step, arrays(step))
+    return folder
+
+
+def test_the_newest_two_are_kept(saved):
+    assert {path.name for path in saved.iterdir()} == {"9", "10"}
+    step, found = Checkpoints(saved).restore(pytest.fail)
+    assert step == 10
+    np.testing.assert_equal(found, arrays(10))
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    "damage", [flip_a_bit, lambda path: path.write_bytes(b""), lambda path: path.unlink()]
+)
+def test_no_damage_to_any_file_gives_wrong_arrays(saved, tmp_path, damage):
+    steps = []
+    for number, file in enumerate(p for p in (saved / "10").rglob("*") if p.is_file()):
+        folder, warnings = shutil.copytree(saved, tmp_path / str(number)), []
+        damage(folder / file.relative_to(saved))
+        step, found = Checkpoints(folder).restore(warnings.append)
+        np.testing.assert_equal(found, arrays(step))
+        assert bool(warnings) == (step == 9) == (not (folder / "10").exists())
+        steps.append(step)
+    assert steps.count(9) >= 3
+
+
+def test_a_full_disk_is_a_message_and_leaves_nothing_behind(saved, tmp_path, full_disk):
+    folder = shutil.copytree(saved, tmp_path / "copy")
+    with pytest.raises(InputError, match="disk full"):
+        full_disk(Checkpoints(folder).save)(11, arrays(11))
+    assert {path.name for path in folder.iterdir()} == {"9", "10"}
+
+
+def test_a_file_that_cannot_be_written_whole_stays_as_it_was(tmp_path, full_disk):
+    runs.write_whole(tmp_path / "file", b"old")
+    with pytest.raises(OSError, match=str(tmp_path / "file")):
+        full_disk(runs.write_whole)(tmp_path / "file", bytes(10_000))
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
