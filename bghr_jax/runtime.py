@@ -16,7 +16,8 @@ _MALLOC_OPTIONS = {
     -8: 1,  # M_ARENA_MAX: in every thread
     1: 0,  # M_MXFAST: or scraps left by aligning a buffer keep its place from being used again
 }
-_HEAP = 8 << 30
+_HEAP, _FENCE = 12 << 30, 64 << 20
+_GLIBC = platform.libc_ver()[0] == "glibc"
 
 
 @functools.cache
@@ -25,18 +26,25 @@ def prepare() -> None:
     if jax.config.jax_compilation_cache_dir is None:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-    if platform.libc_ver()[0] == "glibc":
-        _keep_freed_memory()
+    if _GLIBC:
+        # By default each step's buffers are mapped afresh, and page faults take a third of it.
+        for option, value in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
-def _keep_freed_memory() -> None:
-    """By default each step's buffers are mapped afresh, and page faults take a third of it."""
+@functools.cache
+def prepare_for_training() -> None:
+    """Also lays the heap out for a long run. That takes addresses, and no memory."""
+    prepare()
+    if not _GLIBC:
+        return
     libc = ctypes.CDLL(None)
-    for option, value in _MALLOC_OPTIONS.items():
-        libc.mallopt(option, value)
-    # Grow the heap now, which takes addresses and no memory, to ask for huge pages in all of it.
-    libc.valloc.restype = ctypes.c_void_p
+    libc.valloc.restype = type("Address", (ctypes.c_void_p,), {})  # a subclass stays a pointer
+    # Huge pages are slow to get at first, and then make every step faster.
     size = ctypes.c_size_t(min(_HEAP, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 2))
-    block = ctypes.c_void_p(libc.valloc(size))
-    libc.madvise(block, size, mmap.MADV_HUGEPAGE)
-    libc.free(block)
+    libc.madvise(heap := libc.valloc(size), size, mmap.MADV_HUGEPAGE)
+    libc.free(heap)
+    # Small blocks get a gap of their own. Otherwise one lands in the place of a step's scratch
+    # buffer while that is free, and gigabytes are taken a second time.
+    gap, _fence = libc.valloc(ctypes.c_size_t(size.value // 8)), libc.valloc(_FENCE)
+    libc.free(gap)

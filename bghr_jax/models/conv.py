@@ -20,7 +20,7 @@ def conv(
     """Convolves in `x`'s type, with PyTorch's symmetric padding of half the kernel."""
     kernel = kernel.astype(x.dtype)
     size, (batch, height, width, channels) = len(kernel), x.shape
-    if not tuned_for_cpu() or size > 3:
+    if not tuned_for_cpu() or size > 3 or x.dtype != jnp.float32:
         padding = [(size // 2, size // 2)] * 2
         return jax.lax.conv_general_dilated(
             x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")

@@ -57,7 +57,9 @@ class NormedConv(nn.Module):
         bias = weight("bias", nn.initializers.zeros, shape[-1:])
         mean = fixed("mean", nn.initializers.zeros, shape[-1:])
         scale = scale * jax.lax.rsqrt(fixed("var", nn.initializers.ones, shape[-1:]) + _EPSILON)
-        return conv(x, kernel * scale, self.stride) + (bias - mean * scale).astype(x.dtype)
+        # As a matrix: with axes of length 1, the scale's gradient is summed 40 times slower.
+        kernel = stored(kernel.reshape(-1, self.features) * scale).reshape(shape)
+        return conv(x, kernel, self.stride) + (bias - mean * scale).astype(x.dtype)
 
 
 class GroupNorm(nn.Module):

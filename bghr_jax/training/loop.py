@@ -17,7 +17,7 @@ from bghr_jax.training.display import Display
 
 def train(config: Config, workdir: Path, display: Display) -> tuple[Detector, Sources]:
     """Trains in `workdir`, or goes on from its last checkpoint. Every host makes this call."""
-    runtime.prepare()
+    runtime.prepare_for_training()
     check(config)
     build_method(config.method)  # a wrong name fails before the data is read
     sources = read_sources(config.data, display.warn)
