@@ -26,7 +26,7 @@ def centre_sampling(
 
 
 def offsets(
-    points: Float[Array, "*#batch 2"], boxes: Float[Array, "*#batch 5"]
+    points: Float[Array | np.ndarray, "*#batch 2"], boxes: Float[Array, "*#batch 5"]
 ) -> tuple[Array, Array]:
     """How far each point is from the centre, along the box's `w` and along its `h`."""
     x, y = points[..., 0] - boxes[..., 0], points[..., 1] - boxes[..., 1]
