@@ -17,7 +17,7 @@ TURNS = np.linspace(-1, 1, 97, dtype=np.float32)  # the grid; its middle is the 
 LOG_ASPECTS = np.linspace(0, 3, 31, dtype=np.float32)  # where a class's prior is tabulated
 PARTICLES, ITERATIONS = 16, 9
 UPRIGHT_BONUS = 1.5  # many objects are labelled exactly upright
-HINT_STRENGTH = 3.0  # of a detector's box at weight 1, against the image
+HINT_STRENGTH = 7.0  # of a detector's box at weight 1, against the image
 _HINT_TOLERANCE = 0.1  # the divergence from a hint at which its pull starts to fade
 _HIDDEN = 0.04  # how far a box may run on past the image's border: one deviation, in label sizes
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
