@@ -140,6 +140,15 @@ def test_refining_moves_boxes_and_keeps_scores(predict, expected):
     assert abs(values[:, :8] - box_to_quad(expected.boxes).reshape(-1, 8)).max() > 0.1
 
 
+def test_an_image_far_larger_than_any_in_training_is_not_shrunk_to_fit(predict, capsys):
+    save("in/b.png", np.tile(PICTURE, (3, 3, 1)))
+    assert predict("--config.tiling.fit=128") == 0
+    assert "tiled as scenes: b." in capsys.readouterr().err
+    as_a_scene = len(rows("out/labelTxt/b.txt"))
+    assert predict("--config.tiling.fit=128", "--config.tiling.image_sides=") == 0
+    assert not capsys.readouterr().err and len(rows("out/labelTxt/b.txt")) != as_a_scene
+
+
 def test_the_newest_run_is_the_default(predict, tiny_run, capsys):
     assert main(["predict", "in", "--out", "out"]) == 2
     shutil.copytree(tiny_run, "runs/mine")
