@@ -13,6 +13,7 @@ from bghr_jax.errors import InputError
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 _SYSTEM_FILES = frozenset({"__MACOSX", "Thumbs.db", "desktop.ini"})
+_RUN_FILES = frozenset({"run.json", "metrics.jsonl"})
 
 
 def is_image(path: Path) -> bool:
@@ -38,6 +39,8 @@ def walk(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
         raise InputError(f"{folder}: folders are nested over {limits.NESTING} deep")
     with os.scandir(folder) as scan:
         entries = sorted(scan, key=lambda entry: entry.name)
+    if _above and _RUN_FILES.issubset(entry.name for entry in entries):
+        return  # a run's folder among the data, whose picture is no image of the set
     for entry in entries:
         if entry.name.startswith(".") or entry.name in _SYSTEM_FILES:
             continue
