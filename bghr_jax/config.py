@@ -55,6 +55,7 @@ class TrainConfig:
 class DetectConfig:
     min_probability: float = 0.05
     candidates: int = 4096  # the most that one tile hands to NMS
+    mirror: bool = False  # look at each tile's mirror image too, which doubles the time
     nms_iou: float = 0.1
     most_boxes: int = 2000  # of one tile
     refine: Literal["none", "average", "swarm"] = "none"  # by the boxes that NMS suppressed
@@ -75,7 +76,7 @@ class Config:
 
 def flatten(config: Config) -> dict[str, Any]:
     """Every setting under its dotted name."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in dataclasses.asdict(config).items():
         is_group = isinstance(value, dict)
         flat |= {f"{name}.{key}": v for key, v in value.items()} if is_group else {name: value}
@@ -101,7 +102,7 @@ def parse_value(name: str, text: str) -> Any:
     kind = _kind_of(name)
     if text.lower() == "none" and type(None) in get_args(kind):
         return None
-    if tuple in map(get_origin, (kind, *get_args(kind))):
+    if any(get_origin(option) is tuple for option in (kind, *get_args(kind))):
         return [item.strip(" '\"") for item in text.strip("()[]").split(",") if item.strip()]
     return text
 

@@ -1,4 +1,5 @@
 import contextlib
+import io
 import os
 import resource
 from pathlib import Path
@@ -46,7 +47,7 @@ def tiny_run(tiny_config, tmp_path_factory):
     from bghr_jax.training.loop import train
 
     workdir = tmp_path_factory.mktemp("run")
-    with contextlib.redirect_stdout(None):
+    with contextlib.redirect_stdout(io.StringIO()):
         train(tiny_config, workdir, Terminal())
     return workdir
 

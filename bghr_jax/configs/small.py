@@ -39,7 +39,8 @@ def get_config() -> Config:
         "train.average": 0.05,
         "train.reseed_at": (0.4, 0.7),
         "detect.candidates": 2000,
-        "detect.nms_iou": 0.3,
+        "detect.mirror": True,
+        "detect.nms_iou": 0.35,
         "detect.refine": "average",
         "auto": AUTOMATIC.split(),
     }

@@ -86,6 +86,11 @@ def _slice(g: Graph, x: Value, start_indices: Any, limit_indices: Any, strides: 
     return g.op("Slice", x, start_indices, limit_indices, axes, strides or [1] * len(axes))
 
 
+def _reverse(g: Graph, x: Value, dimensions: Sequence[int]) -> str:
+    backwards, past_the_start = [-1] * len(dimensions), [-x.shape[d] - 1 for d in dimensions]
+    return g.op("Slice", x, backwards, past_the_start, list(dimensions), backwards)
+
+
 def _pad(g: Graph, x: Value, value: Value, padding_config: Any) -> str:
     before, after, between = zip(*padding_config, strict=True)
     _require(not any(between), "padding between elements")
@@ -215,6 +220,7 @@ RULES: dict[str, Callable] = {
     "reshape": lambda g, x, new_sizes, dimensions, **_: g.op(
         "Reshape", _transpose(g, x, dimensions or ()), new_sizes
     ),
+    "rev": _reverse,
     "round": _round,
     "rsqrt": lambda g, x, **_: g.op("Reciprocal", g.op("Sqrt", x)),
     "scatter": functools.partial(_scatter, "none"),

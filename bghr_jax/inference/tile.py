@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,10 +15,11 @@ from bghr_jax.geometry import box_to_hbox, canonical, hbox_to_box, nms_fixed
 from bghr_jax.inference.found import Found
 from bghr_jax.inference.voting import refine_by_votes
 from bghr_jax.models import Network, Variables
-from bghr_jax.supervision import build_method
+from bghr_jax.supervision import Method, build_method
 from bghr_jax.supervision.records import Grid
 
 _CELLS_PER_CORRECTION = 6  # the corrector looks at no more boxes than this allows
+_CORRECTOR_SHARE = 0.7  # of the score's geometric mean; the rest is the dense head's
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,15 +29,23 @@ class TileDetector:
 
     def __call__(self, variables: Variables, tiles: UInt8[Array, "b side side 3"]) -> Found:
         method, settings = build_method(self.config.method), self.config.detect
-        network = method.network(self.config.network, len(self.classes))
         angle_free = jnp.array(np.isin(self.classes, self.config.method.angle_free or ()))
+        propose = functools.partial(self._propose, method, variables)
+        found = _with_mirror_image(propose, tiles) if settings.mirror else propose(tiles)
+        straight = method.coder.straighten(found.boxes)
+        boxes = jnp.where(angle_free[found.labels][..., None], straight, found.boxes)
+        suppress = jax.vmap(functools.partial(_suppress, settings=settings))
+        found = suppress(found._replace(boxes=boxes))
+        hulls = hbox_to_box(box_to_hbox(found.boxes))
+        boxes = jnp.where(angle_free[found.labels][..., None], hulls, found.boxes)
+        return found._replace(boxes=canonical(boxes))
 
-        def straightened(found: Found) -> Found:
-            free = angle_free[found.labels][..., None]
-            return found._replace(
-                boxes=jnp.where(free, method.coder.straighten(found.boxes), found.boxes)
-            )
-
+    def _propose(
+        self, method: Method, variables: Variables, tiles: UInt8[Array, "b side side 3"]
+    ) -> Found:
+        """The best cells' boxes, after the corrector's second look if the network has one."""
+        settings = self.config.detect
+        network = method.network(self.config.network, len(self.classes))
         apply: Any = functools.partial(network.apply, variables)
         logits, raw, maps = apply(tiles)
         grid = Grid.of(tiles.shape[1], network.config.strides)
@@ -46,14 +56,23 @@ class TileDetector:
         count = len(grid.points) // _CELLS_PER_CORRECTION if network.corrects else scores[0].size
         best = functools.partial(_candidates, count=max(min(count, settings.candidates), 1))
         found = jax.vmap(best)(method.coder.decode(raw, grid), scores)
-        if network.corrects:
-            logits, boxes = apply(maps, canonical(found.boxes), method=Network.correct)
-            again = jax.nn.sigmoid(jnp.take_along_axis(logits, found.labels[..., None], -1))
-            found = Found(boxes, jnp.sqrt(found.scores * again[..., 0]), found.labels)
-        found = jax.vmap(functools.partial(_suppress, settings=settings))(straightened(found))
-        hulls = hbox_to_box(box_to_hbox(found.boxes))
-        boxes = jnp.where(angle_free[found.labels][..., None], hulls, found.boxes)
-        return found._replace(boxes=canonical(boxes))
+        if not network.corrects:
+            return found
+        logits, boxes = apply(maps, canonical(found.boxes), method=Network.correct)
+        again = jax.nn.sigmoid(jnp.take_along_axis(logits, found.labels[..., None], -1))[..., 0]
+        scores = found.scores ** (1 - _CORRECTOR_SHARE) * again**_CORRECTOR_SHARE
+        return Found(boxes, scores, found.labels)
+
+
+def _with_mirror_image(
+    propose: Callable[[Array], Found], tiles: UInt8[Array, "b side side 3"]
+) -> Found:
+    """Each tile's candidates, joined by those of the tile flipped left to right."""
+    count, side = tiles.shape[:2]
+    found = propose(jnp.concatenate([tiles, tiles[:, :, ::-1]]))
+    back = found.boxes[count:] * np.float32([-1, 1, 1, 1, -1]) + np.float32([side, 0, 0, 0, 0])
+    found = found._replace(boxes=jnp.concatenate([found.boxes[:count], back]))
+    return jax.tree.map(lambda x: jnp.concatenate([x[:count], x[count:]], axis=1), found)
 
 
 def _candidates(

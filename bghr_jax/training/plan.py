@@ -11,12 +11,12 @@ from bghr_jax.config import Config, override
 from bghr_jax.data.records import Sample
 from bghr_jax.geometry import wrap_angle
 
-_USUAL_SIDE = 56  # pixels that a median label's longer side is scaled towards
-_LARGEST_SIDE = 176  # unless that makes the large ones larger than this
-_MOST_ENLARGED = 1.5
-_CPU_PIXELS = 2.4e9  # that a run trains on
+_USUAL_SIDE = (36, 72)  # the pixels that a median label's longer side is scaled into
+_LARGEST_SIDE = 144  # within that range, the large labels are kept to this
+_MOST_ENLARGED = 2.0
+_CPU_PIXELS = 1.4e9  # that a run trains on
 _BATCH_PIXELS = 8 * 192**2
-_MANY_OBJECTS = 20_000  # from which a set repays a larger network
+_MANY_OBJECTS = 50_000  # from which a set repays a larger network
 _NEAR_AXIS = math.radians(10)
 
 _LARGER_NETWORK = {
@@ -44,13 +44,13 @@ def plan(config: Config, samples: Sequence[Sample], accelerated: bool, devices: 
     fitted = config.tiling.fit / image_sides if config.tiling.fit else 1
     usual, largest = np.percentile(sides * fitted, (50, 95))
     detail = 1.5 if accelerated else 1
-    scale = min(detail * _USUAL_SIDE / usual, detail * _LARGEST_SIDE / largest, _MOST_ENLARGED)
-    scale = max(scale, min(1, 0.25 * _USUAL_SIDE / usual))
+    scale = np.clip(min(_LARGEST_SIDE / largest, 1), *np.divide(_USUAL_SIDE, usual))
+    scale = min(detail * scale, _MOST_ENLARGED)
     config = choose(config, {"tiling.scales": (float(f"{scale:.2g}"),)})
 
     scale = max(config.tiling.scales)
     reach = np.percentile(sides * fitted, 99) * scale
-    crop = _multiple_of_32(np.clip(1.2 * largest * scale, 128 * detail, 512))
+    crop = _multiple_of_32(np.clip(1.3 * largest * scale, 160 * detail, 512))
     config = choose(config, {"augment.crop": crop})
     crop = config.augment.crop or config.tiling.size
     config = choose(
