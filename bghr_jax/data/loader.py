@@ -87,7 +87,7 @@ class Loader:
         return Batch(
             np.stack([self._padded(number) for number in share]),
             np.array([self.tiles[number].tile.size for number in share], np.float32),
-            Targets(*map(np.stack, zip(*targets, strict=True))),
+            Targets._make(map(np.stack, zip(*targets, strict=True))),
         )
 
 

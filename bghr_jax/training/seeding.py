@@ -42,15 +42,16 @@ def targets_of(method: Method, run: runs.Run, samples: Sequence[Sample], seeds: 
         return np.concatenate([getattr(sample.objects, name) for sample in samples])
 
     boxes, confidence = method.labels(Labels(column("hboxes"), column("quads"), seeds))
-    labels, has_area = column("labels"), (boxes[:, 2:4] > 1e-3).all(-1)
+    labels, has_area = column("labels"), boxes[:, 2:4].min(-1) > 1e-3
     angle_free = np.isin(run.classes, run.config.method.angle_free or ())[labels]
-    return Targets(
+    columns = (
         np.where(has_area[:, None], boxes, 1),
         np.where(has_area, labels, -1).astype(np.int32),
         confidence.astype(np.float32),
         column("ignore") & has_area,
         angle_free,
     )
+    return Targets._make(columns)
 
 
 def _joined(refined: Sequence[refining.Refined]) -> Seeds:

@@ -55,13 +55,13 @@ def first_variables(network: Network, run: runs.Run) -> Variables:
     columns = {class_key(name): i for i, name in enumerate(runs.read_run(source).classes)}
     old = np.array([columns.get(class_key(name), -1) for name in run.classes])
 
-    def inherit(path: tuple[str, ...], fresh: np.ndarray) -> np.ndarray:
+    def inherit(path: tuple, fresh: np.ndarray) -> np.ndarray:
         value = earlier.get(path[1:], fresh)
         if "class" in path and value is not fresh:  # a column for each class, matched by name
             return np.where(old >= 0, value[..., old], fresh)
         return value if value.shape == fresh.shape else fresh
 
-    return traverse_util.path_aware_map(inherit, variables)
+    return dict(traverse_util.path_aware_map(inherit, variables))
 
 
 def _usable(sample: Sample) -> np.ndarray:

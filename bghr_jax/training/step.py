@@ -1,5 +1,6 @@
 """One training step: augmentation, views, losses and the update, compiled as one program."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -54,9 +55,8 @@ def build_step(method: Method, network: Network, config: Config, steps: int) -> 
         keys = jax.vmap(lambda place: jax.random.split(jax.random.fold_in(images_key, place)))(
             places
         )
-        images, targets = jax.vmap(lambda *one: augment(*one, config.augment, method.any_angle))(
-            keys[:, 0], *batch
-        )
+        change = functools.partial(augment, config=config.augment, any_angle=method.any_angle)
+        images, targets = jax.vmap(change)(keys[:, 0], *batch)
 
         def loss(params: optax.Params) -> tuple[Scalar, Terms]:
             variables, progress = {"params": params, "fixed": fixed}, state.batches / batches

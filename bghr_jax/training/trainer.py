@@ -18,7 +18,7 @@ from bghr_jax.data.cache import TileCache
 from bghr_jax.data.loader import Batch, Loader
 from bghr_jax.data.sources import Sources
 from bghr_jax.data.tiles import training_tiles
-from bghr_jax.errors import InputError
+from bghr_jax.errors import InputError, first_line
 from bghr_jax.supervision import build_method
 from bghr_jax.supervision.records import Terms
 from bghr_jax.training import hosts, opening, seeding, stopping
@@ -57,7 +57,7 @@ class Trainer:
         reseedings = self._steps_at(settings.reseed_at if self.method.needs_seeds else [])
         self.loader = self._loader()
         self.keeper = Keeper(self.workdir, self.step, self.steps, settings.checkpoint_seconds)
-        with contextlib.closing(self.keeper):
+        with contextlib.closing(self.keeper), _memory_advice():
             if self.step:
                 self.keeper.save_weights(self.step, self.snapshot)  # they may lag or be damaged
             while self.step < self.steps:
@@ -177,3 +177,16 @@ class Trainer:
 
     def _steps_at(self, shares: Sequence[float]) -> set[int]:
         return {round(share * self.steps) for share in shares} - {0, self.steps}
+
+
+@contextlib.contextmanager
+def _memory_advice() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:  # JAX raises either
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise InputError(
+            "the device is out of memory. Lower --config.train.batch_size, and raise "
+            f"--config.train.accumulate by the same factor. ({first_line(error)})"
+        ) from error

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -56,3 +57,13 @@ def test_the_fingerprint_follows_content_and_not_place(tmp_path):
     assert identity(first) == identity(second)
     Image.new("RGB", (64, 64), "white").save(second / "train/images/train.bmp")  # of the same size
     assert identity(first) != identity(second)
+
+
+def test_a_run_folder_among_the_data_does_not_change_it(tmp_path):
+    root = tmp_path
+    Image.new("RGB", (64, 64)).save(root / "a.png")
+    (root / "a.txt").write_text(UPRIGHT)
+    before = fingerprint(*read(root)[:2])
+    run = shutil.copytree(Path(__file__).parents[1] / "training/format_1/run", root / "runs/first")
+    Image.new("RGB", (64, 64)).save(run / "detections.jpg")
+    assert fingerprint(*read(root)[:2]) == before

@@ -1,6 +1,7 @@
 import re
 import shutil
 
+import jax
 import numpy as np
 import pytest
 
@@ -8,7 +9,7 @@ from benchmarks import kills
 from bghr_jax import load, runs
 from bghr_jax.checkpoint import Checkpoints
 from bghr_jax.errors import InputError
-from bghr_jax.training import seeding
+from bghr_jax.training import seeding, trainer
 from bghr_jax.training.keeper import Keeper
 from bghr_jax.training.snapshot import Snapshot
 
@@ -80,6 +81,15 @@ def test_weights_that_are_not_finite_are_never_saved(halfway):
         keeper.save(16, Snapshot.of(arrays, runs.read_run(halfway).config, 30))
     keeper.close()
     assert saved_steps(halfway) == ["15"]
+
+
+def test_running_out_of_memory_names_the_settings(train, halfway, monkeypatch):
+    def too_large(*args):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+
+    monkeypatch.setattr(trainer, "build_step", lambda *args: too_large)
+    status, said = train()
+    assert status == 2 and "out of memory" in said and "train.accumulate" in said
 
 
 def test_a_failed_start_does_not_hold_the_folder(train, halfway):
