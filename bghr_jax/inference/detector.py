@@ -93,7 +93,8 @@ class Detector:
     ) -> list[Float[np.ndarray, "n 6"]]:
         """For each horizontal label, the detection that fits it best and a weight from 0 to 1."""
         own = np.array([self.classes.index(c) if c in self.classes else -1 for c in classes])
-        found = self.predict_many([sample.image for sample in samples], 0, on_progress)
+        quick = dataclasses.replace(self, config=override(self.config, {"detect.mirror": False}))
+        found = quick.predict_many([sample.image for sample in samples], 0, on_progress)
         return [
             hints_for(sample.objects.hboxes, own[sample.objects.labels], detections)
             for sample, detections in zip(samples, found, strict=True)
