@@ -3,22 +3,29 @@
 from typing import Any
 
 from bghr_jax.config import Config
-from bghr_jax.configs import table5, table7
-from bghr_jax.configs._rows import Row, config_of
+from bghr_jax.configs import table5
+from bghr_jax.configs._rows import H2RBOX, KO, Row, config_of
 
-_COMMON = {"method.name": "bghr", "train.steps": 6000, "train.validations": 1}
-_PER_LOCATION = {"method.minimum": "location"}
-
-_FROM_THE_PAPER = table5.ROWS | {"ko": table7.ROWS["dota-ko"]}
+_COMMON = {
+    "method.name": "bghr",
+    "method.angle_free": (),
+    "train.batch_size": 16,
+    "train.steps": 3000,
+    "train.validations": 1,
+}
+# At this scale the second branch of Eq. 13 prevents learning, so mining is compared without it.
+_DIRECT = {"method.form": "direct"}
 _OURS: dict[str, dict[str, Any]] = {
-    "direct": {"method.form": "direct"},
-    "bghr-location": _PER_LOCATION,
-    "afsm-location": _PER_LOCATION | {"method.form": "h2rbox"},
+    "direct": H2RBOX | _DIRECT,
+    "direct-ko": _DIRECT | KO,
+    "direct-pm": _DIRECT,
+    "location": {"method.minimum": "location"},
+    "crop": {"method.crop": True},
     "h2rbox-v2": {"method.name": "h2rbox-v2"},
     "fcos": {"method.name": "fcos"},
 }
 ROWS = {
-    **{name: Row("demo", {**_COMMON, **r.changes}, r.paper) for name, r in _FROM_THE_PAPER.items()},
+    **{name: Row("demo", {**_COMMON, **r.changes}, r.paper) for name, r in table5.ROWS.items()},
     **{name: Row("demo", _COMMON | changes, {}) for name, changes in _OURS.items()},
 }
 
