@@ -26,10 +26,12 @@ def our_training(
     weights: str, images: np.ndarray, boxes: np.ndarray, steps: int, method: str, precision: str
 ) -> Job:
     """The product's step: augmentation, both views, assignment, losses, clipping and AdamW."""
+    from bghr_jax import runtime
     from bghr_jax.data.loader import Batch
     from bghr_jax.supervision.records import Targets
     from bghr_jax.training.step import build_step, first_state, replicate, shard
 
+    runtime.prepare_for_training()
     changes = {"method.name": method, "network.precision": precision}
     config, built, network, variables = _ours(weights, changes)
     state = replicate(first_state(variables.pop("params"), config, 10_000))
@@ -51,12 +53,12 @@ def our_training(
     return Job(run, lambda _: np.array(losses))
 
 
-def our_inference(weights: str, images: np.ndarray, steps: int) -> Job:
+def our_inference(weights: str, images: np.ndarray, steps: int, precision: str) -> Job:
     import jax
 
     from bghr_jax.inference.tile import TileDetector
 
-    config, _, _, variables = _ours(weights, {})
+    config, _, _, variables = _ours(weights, {"network.precision": precision})
     detect = jax.jit(TileDetector(config, CLASSES))
     return Job(
         lambda: jax.device_get([detect(variables, images) for _ in range(steps)]),
@@ -74,7 +76,9 @@ def _ours(weights: str, changes: dict[str, Any]) -> tuple:
 
     runtime.prepare()
     config = override(Config(), changes)
-    if config.network.precision == "float32":  # a GPU would round the factors to 10 bits
+    if (
+        config.network.precision == "float32" and jax.default_backend() != "cpu"
+    ):  # a GPU would round the factors to 10 bits
         jax.config.update("jax_default_matmul_precision", "highest")
     method = build_method(config.method)
     variables = jax.device_put(traverse_util.unflatten_dict(dict(np.load(weights)), "/"))

@@ -1,19 +1,19 @@
-"""Rotated IoU and NMS against powerboxes, on the CPU.
+"""Rotated IoU and NMS against powerboxes, on the CPU."""
 
-Run `python -m benchmarks.geometry --peer-python PEERS/bin/python`, with powerboxes in PEERS.
-"""
-
+import argparse
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from subprocess import CalledProcessError
 
 import numpy as np
 
 from benchmarks import timing
-from benchmarks.timing import Job
+from benchmarks.timing import Job, Row
 
+ROWS = ("iou", "nms")
 NMS_THRESHOLD = 0.1
-ON_CPU = {"JAX_PLATFORMS": "cpu"}
 
 
 def parked(rng: np.random.Generator, count: int) -> np.ndarray:
@@ -62,9 +62,8 @@ def peer_iou(a: np.ndarray, b: np.ndarray, all_pairs: bool) -> Job:
     if all_pairs:
         return Job(lambda: powerboxes.parallel_rotated_iou_distance(a, b), lambda d: 1 - d)
 
-    def diagonals() -> list[
-        np.ndarray
-    ]:  # it has no aligned mode, and this is the fastest way round
+    def diagonals() -> list[np.ndarray]:
+        """It has no aligned mode, and this is the fastest way round."""
         blocks = zip(a.reshape(-1, 32, 5), b.reshape(-1, 32, 5), strict=True)
         return [powerboxes.rotated_iou_distance(*pair).diagonal().copy() for pair in blocks]
 
@@ -91,40 +90,36 @@ def _in_degrees(boxes: np.ndarray) -> np.ndarray:
     return boxes * [1, 1, 1, 1, 180 / math.pi]
 
 
-def main() -> None:
-    peer_python = timing.parser(__doc__).parse_args().peer_python
-    print(timing.hardware())
-    rng = np.random.default_rng(0)
+def rows(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    python = timing.python_with("powerboxes", args.peer_python)
 
-    def compare(work: str, contenders: tuple, tolerance: float, **inputs: object) -> None:
-        ours = timing.measure(contenders[0], inputs, environment=ON_CPU)
-        peer = timing.measure(contenders[1], inputs, python=peer_python) if peer_python else None
-        timing.report(work, ours, peer, "powerboxes", tolerance)
+    def compare(work: str, ours: Callable, peer: Callable, limit: float, **inputs: object) -> None:
+        mine = timing.measure(ours, inputs, environment=timing.ON_CPU)
+        theirs = timing.measure(peer, inputs, python=python) if python else None
+        timing.report(work, mine, theirs, "powerboxes", limit)
 
-    iou, nms = (our_iou, peer_iou), (our_nms, peer_nms)
-    a = rng.permutation(parked(rng, 1_000_000))
-    compare("IoU, 1,000,000 aligned pairs", iou, 1e-4, a=a, b=jittered(rng, a), all_pairs=False)
-    a, b = (pile(rng, 2000).astype(np.float32) for _ in range(2))
-    compare("IoU, a pile of 2,000 x 2,000", iou, 1e-4, a=a, b=b, all_pairs=True)
-    for scene, count in [
-        (parked, 2_000),
-        (parked, 20_000),
-        (parked, 200_000),
-        (mixed, 200_000),
-        (pile, 200_000),
-    ]:
+    def iou(work: str, a: np.ndarray, b: np.ndarray, all_pairs: bool) -> Row:
+        return lambda: compare(work, our_iou, peer_iou, 1e-4, a=a, b=b, all_pairs=all_pairs)
+
+    def nms(scene: Callable, count: int) -> None:
         work = f"NMS, {count:,} boxes, ten to an object, {scene.__name__}"
         for seed in range(5):  # powerboxes 0.3.1 panics on about half of the largest scenes
             rng = np.random.default_rng(seed)
-            boxes = candidates(scene, rng, count)
+            boxes, scores = candidates(scene, rng, count), rng.uniform(0.05, 1, count)
             try:
-                compare(work, nms, 0, boxes=boxes, scores=rng.uniform(0.05, 1, count))
-                break
+                return compare(work, our_nms, peer_nms, 0, boxes=boxes, scores=scores)
             except CalledProcessError as error:
                 if peer_nms.__name__ not in error.cmd[-1]:
                     raise
                 print(f"\n{work}: powerboxes failed with seed {seed}")
+        return None
 
-
-if __name__ == "__main__":
-    main()
+    if "iou" in args.rows:
+        rng = np.random.default_rng(0)
+        a = rng.permutation(parked(rng, 1_000_000))
+        yield iou("IoU, 1,000,000 aligned pairs", a, jittered(rng, a), False)
+        a, b = (pile(rng, 2000).astype(np.float32) for _ in range(2))
+        yield iou("IoU, a pile of 2,000 x 2,000", a, b, True)
+    if "nms" in args.rows:
+        yield from (functools.partial(nms, parked, count) for count in (2_000, 20_000, 200_000))
+        yield from (functools.partial(nms, scene, 200_000) for scene in (mixed, pile))

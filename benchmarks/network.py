@@ -1,7 +1,6 @@
 """Training and inference with the paper's network, against mmrotate and plain PyTorch.
 
-Run `python -m benchmarks.network --peer-python PEERS/bin/python`, with torchvision in PEERS, and
-mmrotate if you have it. It uses the GPU if JAX has one. All sides load the same random weights.
+It uses the GPU if JAX has one. All sides load the same random weights.
 """
 
 import argparse
@@ -9,7 +8,6 @@ import contextlib
 import functools
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -21,7 +19,7 @@ import numpy as np
 
 from benchmarks import contenders, timing
 
-ROWS = ("answers", "training", "mining", "inference", "precision")
+ROWS = ("training", "inference", "precision", "mining", "answers")
 BATCH, FEW, MANY = 2, 50, 2000
 # PyTorch runs up to twice as fast when glibc keeps freed memory, and in huge pages.
 TUNED_ALLOCATOR = {
@@ -115,98 +113,84 @@ def report(
         timing.compare(ours(), peer(), name, tolerance)
 
 
-def schedule(
-    race: Race, args: argparse.Namespace, peers: list[str], gpu: bool, cache: str
-) -> Iterator[Callable[[], None]]:
+def rows(args: argparse.Namespace, scratch: Path) -> Iterator[timing.Row]:
     """Enters each row's contenders, and gives the function that prints it."""
+    ask = [sys.executable, "-c", "import jax; print(jax.devices()[0].device_kind)"]
+    device = subprocess.check_output(ask, text=True).strip()
+    print(f"The network runs on: {device}", flush=True)
+    gpu, cache = device != "cpu", str(scratch / "compiled")
+    pythons = {
+        "PyTorch": timing.python_with("torchvision", args.peer_python),
+        "mmrotate": timing.python_with("mmrotate", args.peer_python),
+    }
+    save_weights(scratch / "weights.npz")
+    race = Race(str(scratch / "weights.npz"), side_by_side=gpu)
     steps, tiles = (10, 8) if gpu else (1, 1)
     sizes = args.sizes or ([1024] if gpu else [512, 1024])
+    precisions = ("bfloat16",) if gpu else ("float32", "bfloat16")  # the default first
     own = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_COMPILATION_CACHE_DIR": cache}
     ours = functools.partial(race.enter, environment=own)
 
     def theirs(**entries: tuple[Callable, dict[str, Any], float | None]) -> dict:
-        options = {"python": args.peer_python, "environment": TUNED_ALLOCATOR}
+        enter = functools.partial(race.enter, environment=TUNED_ALLOCATOR)
         return {
-            name: (race.enter(contender, inputs, **options), tolerance)
+            name: (enter(contender, inputs, python=pythons[name]), tolerance)
             for name, (contender, inputs, tolerance) in entries.items()
-            if name in peers
+            if pythons[name]
         }
 
     def batch(side: int, objects: int) -> dict[str, Any]:
         return {"images": noise(BATCH, side), "boxes": labels(objects, side), "steps": steps}
 
     @functools.cache
-    def training(side: int, method: str, objects: int) -> Result:
-        inputs = batch(side, objects) | {"method": method, "precision": "auto"}
+    def training(side: int, method: str, objects: int, precision: str) -> Result:
+        inputs = batch(side, objects) | {"method": method, "precision": precision}
         return ours(contenders.our_training, inputs, profile=args.profile)
 
     for side in sizes if "training" in args.rows else ():
+        inputs = {"images": noise(BATCH, side), "steps": steps}
         others = theirs(
-            PyTorch=(
-                contenders.torch_training,
-                {"images": noise(BATCH, side), "steps": steps},
-                None,
-            ),
+            PyTorch=(contenders.torch_training, inputs, None),
             mmrotate=(contenders.mmrotate_training, batch(side, FEW), None),
         )
-        work = f"Training, {steps} x batch {BATCH}, {side} px"
-        yield functools.partial(report, work, steps * BATCH, training(side, "h2rbox", FEW), others)
+        for precision in precisions:
+            work = f"Training in {precision}, {steps} x batch {BATCH}, {side} px"
+            mine = training(side, "h2rbox", FEW, precision)
+            yield functools.partial(report, work, steps * BATCH, mine, others)
     if "inference" in args.rows:
         inputs = {"images": noise(tiles, max(sizes)), "steps": steps}
-        mine = ours(contenders.our_inference, inputs, profile=args.profile)
         others = theirs(
             PyTorch=(contenders.torch_inference, inputs, None),
-            mmrotate=(contenders.mmrotate_inference, inputs, 5e-3 if gpu else 1e-4),
+            mmrotate=(contenders.mmrotate_inference, inputs, 1e-4),
         )
-        work = f"Inference with NMS (PyTorch without), {steps} x batch {tiles}, {max(sizes)} px"
-        yield functools.partial(report, work, steps * tiles, mine, others)
-    if "precision" in args.rows and gpu:
-        inputs = batch(256, FEW) | {"method": "bghr"}
+        for precision in precisions:
+            work = f"Inference with NMS in {precision}, {steps} x batch {tiles}, {max(sizes)} px"
+            asked = inputs | {"precision": precision}
+            mine = ours(contenders.our_inference, asked, profile=args.profile)
+            loose = {name: (peer, None) for name, (peer, _) in others.items()}
+            peers = others if precision == "float32" else loose
+            yield functools.partial(report, work, steps * tiles, mine, peers)
+    if "precision" in args.rows:
+        inputs = batch(256 if gpu else 128, FEW) | {"method": "bghr", "steps": 10}
         runs = (
-            ours(contenders.our_training, inputs | {"precision": precision}, repeats=4)
+            ours(contenders.our_training, inputs | {"precision": precision}, repeats=3)
             for precision in ("float32", "bfloat16")
         )
         yield functools.partial(report_precision, *runs)
     for objects in (FEW, MANY) if "mining" in args.rows else ():
-        work = f"BGHR's step against our H2RBox's, {max(sizes)} px, {objects:,} objects an image"
-        mined, plain = (training(max(sizes), method, objects) for method in ("bghr", "h2rbox"))
+        work = f"BGHR's step against our H2RBox's, {min(sizes)} px, {objects:,} objects an image"
+        mined, plain = (
+            training(min(sizes), method, objects, precisions[0]) for method in ("bghr", "h2rbox")
+        )
         yield functools.partial(report, work, steps * BATCH, mined, {"our h2rbox": (plain, None)})
     if "answers" in args.rows:
         inputs = {"images": noise(1, 256)}
-        mine = ours(contenders.our_outputs, inputs, repeats=0)
+        mine = ours(contenders.our_outputs, inputs)
         others = theirs(PyTorch=(contenders.torch_outputs, inputs, 2e-3))
         yield functools.partial(report, "Outputs in float32, 256 px", 1, mine, others)
 
 
-def _output(python: str, code: str) -> str:
-    return subprocess.check_output([python, "-c", code], text=True).strip()
+if __name__ == "__main__":  # TRANSITIONAL
+    from benchmarks.__main__ import main
 
-
-def main() -> None:
-    parser = timing.parser(__doc__)
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
-    parser.add_argument("--sizes", nargs="+", type=int, help="512 and 1024; on a GPU, 1024")
-    parser.add_argument("--profile", action="store_true", help="print our slowest kernels")
-    args = parser.parse_args()
-    peers = []
-    if python := args.peer_python:
-        find = "from importlib.util import find_spec; print(find_spec('mmrotate'))"
-        peers = ["PyTorch"] + ["mmrotate"] * (_output(python, find) != "None")
-    device = _output(sys.executable, "import jax; print(jax.devices()[0].device_kind)")
-    gpu, failed = device != "cpu", False
-    print(f"{device}; " * gpu + timing.hardware(), flush=True)
-    with tempfile.TemporaryDirectory() as folder:
-        save_weights(Path(folder, "weights.npz"))
-        race = Race(f"{folder}/weights.npz", side_by_side=gpu)
-        for row in list(schedule(race, args, peers, gpu, f"{folder}/compiled")):
-            try:
-                row()
-            except (subprocess.CalledProcessError, SystemExit) as error:
-                print(f"  FAILED: {error}", flush=True)
-                failed = True
-        race.pool.shutdown()
-    sys.exit(failed)
-
-
-if __name__ == "__main__":
     main()

@@ -1,16 +1,15 @@
-"""Scoring DOTA Task 1 results at ten IoU thresholds, parsing included, against dotadevkit.
+"""Scoring DOTA Task 1 results at ten IoU thresholds, parsing included, against dotadevkit."""
 
-Run `python -m benchmarks.scoring FOLDER --peer-python PEERS/bin/python`, with dotadevkit in PEERS.
-FOLDER holds DOTA's label files in `labelTxt/` and a detector's `Task1_<class>.txt` in `results/`.
-"""
-
-import tempfile
+import argparse
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import timing
-from benchmarks.timing import Job
+from benchmarks.timing import Job, Row
+
+ROWS = ("scoring",)
 
 
 def ours(folder: str, results: str, classes: np.ndarray) -> Job:
@@ -50,19 +49,17 @@ def keep_what_is_labelled(folder: Path, out: Path) -> list[str]:
     return classes
 
 
-def main() -> None:
-    parser = timing.parser(__doc__)
-    parser.add_argument("folder", type=Path)
-    args = parser.parse_args()
-    print(timing.hardware())
-    with tempfile.TemporaryDirectory() as results:
-        classes = keep_what_is_labelled(args.folder, Path(results))
-        inputs = {"folder": str(args.folder.resolve()), "results": results, "classes": classes}
-        ours_took, peer_took = timing.measure(ours, inputs), None
-        if args.peer_python:  # it has nothing to warm up, and one run takes most of a minute
-            peer_took = timing.measure(devkit, inputs, python=args.peer_python, repeats=0)
-    timing.report("AP50, AP75 and AP of each class", ours_took, peer_took, "dotadevkit", 1e-4)
+def rows(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
+    def row() -> None:
+        classes = keep_what_is_labelled(args.results, scratch)
+        inputs = {
+            "folder": str(args.results.resolve()),
+            "results": str(scratch),
+            "classes": classes,
+        }
+        mine, peer = timing.measure(ours, inputs, environment=timing.ON_CPU), None
+        if python := timing.python_with("dotadevkit", args.peer_python):
+            peer = timing.measure(devkit, inputs, python=python, repeats=0)  # nothing to warm up
+        timing.report("AP50, AP75 and AP of each class", mine, peer, "dotadevkit", 1e-4)
 
-
-if __name__ == "__main__":
-    main()
+    yield row

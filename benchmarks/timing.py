@@ -27,6 +27,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 ROOT = Path(__file__).resolve().parent.parent
+ON_CPU = {"JAX_PLATFORMS": "cpu"}
+
+Row = Callable[[], None]  # measures and prints one comparison
 
 
 class Job(NamedTuple):
@@ -61,6 +64,12 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(description=description)
     result.add_argument("--peer-python", help="the interpreter with the peers; else time only ours")
     return result
+
+
+def python_with(package: str, pythons: list[str]) -> str | None:
+    """The first of these interpreters that has the package."""
+    code = f"from importlib.util import find_spec; exit(not find_spec('{package}'))"
+    return next((python for python in pythons if not subprocess.call([python, "-c", code])), None)
 
 
 def hardware() -> str:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from bghr_jax.models.matmul import matmul
 from bghr_jax.models.patches import patch_index, take_rows
 from bghr_jax.models.steering import stored, tuned_for_cpu
 from bghr_jax.models.winograd import winograd_conv
@@ -15,16 +16,26 @@ _FEWEST_WINOGRAD_CELLS = 512  # below this, transforming the kernel costs more t
 
 
 def conv(
-    x: Float[Array, "b h w c"], kernel: Float[Array, "n n c k"], stride: int = 1
+    x: Float[Array, "b h w c"],
+    kernel: Float[Array, "n n c k"],
+    stride: int = 1,
+    bias: Float[Array, " k"] | None = None,
 ) -> Float[Array, "b h_out w_out k"]:
     """Convolves in `x`'s type, with PyTorch's symmetric padding of half the kernel."""
-    kernel = kernel.astype(x.dtype)
-    size, (batch, height, width, channels) = len(kernel), x.shape
-    if not tuned_for_cpu() or size > 3 or x.dtype != jnp.float32:
-        padding = [(size // 2, size // 2)] * 2
-        return jax.lax.conv_general_dilated(
-            x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    if tuned_for_cpu() and len(kernel) <= 3:
+        y = _by_matmuls(x, stored(kernel), stride)  # in float32, which XLA sums faster
+    else:
+        padding, axes = [(len(kernel) // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+        y = jax.lax.conv_general_dilated(
+            x, kernel.astype(x.dtype), (stride, stride), padding, dimension_numbers=axes
         )
+    return (y if bias is None else y + bias.astype(y.dtype)).astype(x.dtype)
+
+
+def _by_matmuls(
+    x: Float[Array, "b h w c"], kernel: Float[Array, "n n c k"], stride: int
+) -> Float[Array, "b h_out w_out k"]:
+    size, (batch, height, width, channels) = len(kernel), x.shape
     if size == 1:
         return _pointwise(x[:, ::stride, ::stride], kernel[0, 0])
     if stride == 1 and 9 * kernel.shape[-1] <= channels:
@@ -38,7 +49,7 @@ def conv(
 
 
 def _pointwise(x: Float[Array, "b h w c"], matrix: Float[Array, "c k"]) -> Float[Array, "b h w k"]:
-    return (x.reshape(-1, len(matrix)) @ matrix).reshape(*x.shape[:3], -1)
+    return matmul(x.reshape(-1, len(matrix)), matrix, x.dtype).reshape(*x.shape[:3], -1)
 
 
 def _shifted_sum(

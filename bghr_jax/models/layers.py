@@ -26,11 +26,11 @@ class Conv(nn.Module):
     @nn.compact
     def __call__(self, x: FeatureMap) -> FeatureMap:
         shape = (self.size, self.size, x.shape[-1], self.features)
-        y = conv(x, self.param("kernel", self.kernel_init, shape), self.stride)
+        kernel = self.param("kernel", self.kernel_init, shape)
         if self.bias is None:
-            return y
+            return conv(x, kernel, self.stride)
         bias = self.param("bias", nn.initializers.constant(self.bias), (self.features,))
-        return y + bias.astype(y.dtype)
+        return conv(x, kernel, self.stride, bias)
 
 
 class NormedConv(nn.Module):
@@ -59,7 +59,7 @@ class NormedConv(nn.Module):
         scale = scale * jax.lax.rsqrt(fixed("var", nn.initializers.ones, shape[-1:]) + _EPSILON)
         # As a matrix: with axes of length 1, the scale's gradient is summed 40 times slower.
         kernel = stored(kernel.reshape(-1, self.features) * scale).reshape(shape)
-        return conv(x, kernel, self.stride) + (bias - mean * scale).astype(x.dtype)
+        return conv(x, kernel, self.stride, bias - mean * scale)
 
 
 class GroupNorm(nn.Module):

@@ -21,6 +21,9 @@ def stored(x: Array) -> Array:
 
     Otherwise XLA fuses a reshape into the loop before it, which then runs without vectors, or
     repeats that loop for each reader, which keeps its inputs in memory.
+
+    A program that uses this must not return a bare transpose, such as a matrix's gradient: XLA
+    leaves it in a layout that JAX misreads. Passing the matrix through here prevents that.
     """
     return with_layout_constraint(x, Layout(tuple(range(x.ndim)))) if tuned_for_cpu() else x
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from bghr_jax.models import Network, NetworkConfig, Variables
+from bghr_jax.models.steering import stored
 from bghr_jax.supervision.assign import Owner
 from bghr_jax.supervision.coders import Coder, Distances
 from bghr_jax.supervision.consistency import Form, Minimum
@@ -77,6 +78,7 @@ class Method:
             local = jax.lax.stop_gradient(values).sum(dtype=jnp.float32)
             return jax.lax.psum(local, axis_name) if axis_name else local
 
+        variables = jax.tree.map(lambda x: stored(x) if x.ndim == 2 else x, variables)
         views = self.views(batch_key, images, targets)
         count = len(views.targets.labels)
         apply: Callable[..., Any] = functools.partial(network.apply, variables)
