@@ -180,7 +180,7 @@ def mmrotate_inference(weights: str, images: np.ndarray, steps: int) -> Job:
     model = _mmrotate(weights, images.shape[1])[1].eval()
     return Job(
         torch.no_grad()(lambda: [model.test_step(_mmrotate_batch(images)) for _ in range(steps)]),
-        lambda found: found[0][0].pred_instances.scores[:COMPARED].cpu(),
+        lambda found: np.append(found[0][0].pred_instances.scores.cpu(), [0] * COMPARED)[:COMPARED],
     )
 
 

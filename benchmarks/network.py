@@ -76,7 +76,7 @@ def save_weights(path: Path) -> None:
     network = build_method(config.method).network(config.network, len(contenders.CLASSES))
     flat = traverse_util.flatten_dict(network.random_variables(0), sep="/")
     flat["params/head/box/bias"][:4] = 2.0
-    flat["params/head/class/bias"][:] = -3.9
+    flat["params/head/class/bias"][:] = -3.65
     np.savez(path, **flat)
 
 
