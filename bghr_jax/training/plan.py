@@ -12,10 +12,13 @@ from bghr_jax.data.records import Sample
 from bghr_jax.geometry import wrap_angle
 
 _USUAL_SIDE = (36, 72)  # the pixels that a median label's longer side is scaled into
-_LARGEST_SIDE = 144  # within that range, the large labels are kept to this
+_LARGE_SIDE = 144  # within that range, the large labels are kept to this
 _MOST_ENLARGED = 2.0
+_SMALLEST_CROP, _LARGEST_CROP = 160, 512
+_SMALLEST_TILE, _LARGEST_TILE = 512, 1024
 _CPU_PIXELS = 1.4e9  # that a run trains on
 _BATCH_PIXELS = 8 * 192**2
+_FEW_OBJECTS = 500
 _MANY_OBJECTS = 50_000  # from which a set repays a larger network
 _NEAR_AXIS = math.radians(10)
 
@@ -34,36 +37,50 @@ def choose(config: Config, choices: dict[str, Any]) -> Config:
 
 def plan(config: Config, samples: Sequence[Sample], accelerated: bool, devices: int) -> Config:
     """Chooses scale, tiles, crop, network, batch and steps, each in the light of those before."""
-    sides = np.concatenate([_label_sides(sample) for sample in samples])
-    image_sides = np.concatenate([np.full(len(_label_sides(s)), max(s.size)) for s in samples])
-    large = accelerated or len(sides) >= _MANY_OBJECTS
-
+    by_image = [_label_sides(sample) for sample in samples]
+    sides = np.concatenate(by_image)
+    frames = np.repeat([max(sample.size) for sample in samples], list(map(len, by_image)))
     # Photographs show things at a like share of the frame, and maps at a like number of pixels.
-    by_frame = np.log(sides / image_sides).std() < 0.9 * np.log(sides).std()
-    config = choose(config, {"tiling.fit": int(np.median(image_sides)) if by_frame else None})
-    fitted = config.tiling.fit / image_sides if config.tiling.fit else 1
-    usual, largest = np.percentile(sides * fitted, (50, 95))
+    by_frame = np.log(sides / frames).std() < 0.9 * np.log(sides).std()
+    config = choose(config, {"tiling.fit": int(np.median(frames)) if by_frame else None})
+    fitted = config.tiling.fit / frames if config.tiling.fit else 1
     detail = 1.5 if accelerated else 1
-    scale = np.clip(min(_LARGEST_SIDE / largest, 1), *np.divide(_USUAL_SIDE, usual))
-    scale = min(detail * scale, _MOST_ENLARGED)
-    config = choose(config, {"tiling.scales": (float(f"{scale:.2g}"),)})
+    config = choose(config, {"tiling.scales": (_scale(sides * fitted, detail),)})
+    scale = fitted * max(config.tiling.scales)
+    config = _choose_windows(config, sides * scale, frames * scale, detail)
+    if accelerated or len(sides) >= _MANY_OBJECTS:
+        config = choose(config, _LARGER_NETWORK)
+    return _choose_schedule(config, len(sides), accelerated, devices)
 
-    scale = max(config.tiling.scales)
-    reach = np.percentile(sides * fitted, 99) * scale
-    crop = _multiple_of_32(np.clip(1.3 * largest * scale, 160 * detail, 512))
+
+def _scale(sides: Float[np.ndarray, " n"], detail: float) -> float:
+    usual, large = np.percentile(sides, (50, 95))
+    scale = np.clip(min(_LARGE_SIDE / large, 1), *np.divide(_USUAL_SIDE, usual))
+    return float(f"{min(detail * scale, _MOST_ENLARGED):.2g}")
+
+
+def _choose_windows(
+    config: Config, sides: Float[np.ndarray, " n"], frames: Float[np.ndarray, " n"], detail: float
+) -> Config:
+    """A crop that holds a large label, and tiles that hold a whole image if they can."""
+    large, largest = np.percentile(sides, (95, 99))
+    crop = 32 * round(np.clip(1.3 * large, _SMALLEST_CROP * detail, _LARGEST_CROP) / 32)
     config = choose(config, {"augment.crop": crop})
-    crop = config.augment.crop or config.tiling.size
-    config = choose(
-        config, {"tiling.size": min(_multiple_of_32(max(4 * reach, 2 * crop, 512)), 1024)}
-    )
-    overlap = int(np.clip(1.25 * reach, 64, config.tiling.size / 2))
-    config = choose(config, {"tiling.overlap": overlap, **(_LARGER_NETWORK if large else {})})
+    size = max(4 * largest, 2 * (config.augment.crop or 0), _SMALLEST_TILE)
+    if (frame := np.percentile(frames, 90)) <= _LARGEST_TILE:
+        size = max(size, frame)
+    config = choose(config, {"tiling.size": min(32 * math.ceil(size / 32), _LARGEST_TILE)})
+    overlap = min(max(1.25 * largest, 64), config.tiling.size / 2)
+    return choose(config, {"tiling.overlap": int(overlap)})
 
-    batch = max(round((4 if accelerated else 1) * _BATCH_PIXELS / crop**2), 2)
+
+def _choose_schedule(config: Config, objects: int, accelerated: bool, devices: int) -> Config:
+    area = (config.augment.crop or config.tiling.size) ** 2
+    batch = max(round((4 if accelerated else 1) * _BATCH_PIXELS / area), 2)
     config = choose(config, {"train.batch_size": -(-batch // devices) * devices})
-    steps = (8 if accelerated else 1) * _CPU_PIXELS / (config.train.batch_size * crop**2)
+    steps = (8 if accelerated else 1) * _CPU_PIXELS / (config.train.batch_size * area)
     # Few labels are soon learnt by heart, and many repay a longer run.
-    steps *= min(math.sqrt(len(sides) / 500), 1) * max(math.sqrt(len(sides) / _MANY_OBJECTS), 1)
+    steps *= math.sqrt(min(objects / _FEW_OBJECTS, 1) * max(objects / _MANY_OBJECTS, 1))
     return choose(config, {"train.steps": max(int(round(steps, -2)), 500)})
 
 
@@ -79,7 +96,3 @@ def _label_sides(sample: Sample) -> Float[np.ndarray, " n"]:
     hboxes = sample.objects.hboxes[~sample.objects.ignore]
     sizes = hboxes[:, 2:] - hboxes[:, :2]
     return sizes.max(-1)[sizes.min(-1) > 0]
-
-
-def _multiple_of_32(length: float) -> int:
-    return 32 * round(length / 32)

@@ -1,0 +1,65 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bghr_jax.config import check, load_config, override
+from bghr_jax.data.records import Objects, Sample
+from bghr_jax.data.tiles import tiles_of
+from bghr_jax.training.plan import plan, upright_share
+
+
+def labelled(size, sides):
+    hboxes = np.array([[0, 0, side, side / 2] for side in sides], float).reshape(-1, 4)
+    no = np.zeros(len(hboxes), bool)
+    objects = Objects(no.astype(int), hboxes, np.full((len(no), 4, 2), np.nan), no, no)
+    return Sample("a", Path("a.png"), size, objects)
+
+
+def planned(samples, changes=(), accelerated=False, devices=1):
+    config = plan(override(load_config("small"), dict(changes)), samples, accelerated, devices)
+    check(config)
+    return config
+
+
+@pytest.mark.parametrize(("side", "scale"), [(6, 2), (24, 1.5), (50, 1), (144, 0.5), (900, 0.08)])
+def test_labels_are_scaled_to_a_size_that_the_network_sees_well(side, scale):
+    config = planned([labelled((2000, 2000), [side] * 10)])
+    assert config.tiling.scales == (scale,)
+    assert side * scale <= config.tiling.overlap < config.augment.crop
+
+
+def test_an_image_a_little_larger_than_a_tile_is_left_whole():
+    config = planned([labelled((640, 512), [50] * 10)])
+    assert len(tiles_of((640, 512), config.tiling)) == 1
+
+
+def test_photographs_are_fitted_to_one_size_and_maps_are_not():
+    widths = (500, 1000, 4000)
+    assert planned([labelled((w, w), [w / 5, w / 6]) for w in widths]).tiling.fit == 1000
+    assert planned([labelled((w, w), [50, 60]) for w in widths]).tiling.fit is None
+
+
+def test_a_given_setting_is_kept_and_later_choices_follow_it():
+    samples = [labelled((800, 800), [50] * 600)]
+    free, given = planned(samples), planned(samples, {"augment.crop": 320})
+    assert given.augment.crop == 320 == 2 * free.augment.crop
+    assert given.train.batch_size == free.train.batch_size / 4
+
+
+def test_an_accelerator_or_many_labels_get_a_larger_network():
+    few, many = [labelled((800, 800), [50] * 600)], [labelled((800, 800), [50] * 200_000)]
+    assert planned(many).network == planned(few, accelerated=True).network != planned(few).network
+    assert planned(many).train.steps > 1.9 * planned(few).train.steps
+
+
+def test_the_batch_divides_among_the_devices():
+    assert planned([labelled((800, 800), [50])], devices=7).train.batch_size % 7 == 0
+
+
+def test_turns_are_held_back_as_far_as_objects_keep_to_the_axes():
+    def share(angles):
+        return upright_share(np.outer(angles, [0, 0, 0, 0, 1, 0]))
+
+    assert share(np.linspace(-np.pi / 2, np.pi / 2, 900)) < 0.02
+    assert share([0, 0.05, -np.pi / 2]) == 0.9
