@@ -85,7 +85,7 @@ def _tile_with_an_object(detector: Detector, sample: Sample) -> draw.Image:
 
 def _turned(image: draw.Image) -> draw.Image:
     size = image.shape[1::-1]
-    matrix = cv2.getRotationMatrix2D(np.divide(size, 2) - 0.5, -np.degrees(_TURN), 1)
+    matrix = cv2.getRotationMatrix2D([(side - 1) / 2 for side in size], -np.degrees(_TURN), 1)
     return cv2.warpAffine(image, matrix, size, borderMode=cv2.BORDER_REFLECT)
 
 

@@ -35,7 +35,7 @@ class Objects:
         return len(self.labels)
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(*(None if c is None else c[rows] for c in vars(self).values()))
+        return type(self)(**{name: c[rows] for name, c in vars(self).items() if c is not None})
 
     @property
     def rotated(self) -> Bool[np.ndarray, " n"]:

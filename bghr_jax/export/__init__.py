@@ -68,7 +68,8 @@ def _input(detector: Detector) -> jax.ShapeDtypeStruct:
 
 def _facts(detector: Detector) -> dict[str, Any]:
     """What a caller needs to prepare a tile and to read the answer."""
-    scaling, tiling, padding = detector.scaling, detector.config.tiling, MEAN_COLOUR.round()
+    scaling, tiling = detector.scaling, detector.config.tiling
+    padding = MEAN_COLOUR.round().astype(float)
     if scaling.low:
         padding = scaling.low + padding / 255 * np.subtract(scaling.high, scaling.low)
     return {

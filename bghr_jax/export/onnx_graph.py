@@ -52,7 +52,8 @@ class Graph:
     def op(self, kind: str, *inputs: Any, outputs: int | None = None, **attributes: Any) -> Any:
         """Adds a node, and names its output or `outputs`. Plain numbers become constants."""
         names = [next(self._names) for _ in range(outputs or 1)]
-        self._nodes.append(helper.make_node(kind, map(self._name, inputs), names, **attributes))
+        given = list(map(self._name, inputs))
+        self._nodes.append(helper.make_node(kind, given, names, **attributes))
         return names if outputs else names[0]
 
     def cast(self, x: Value | str, dtype: Any) -> str:
@@ -76,7 +77,7 @@ class Graph:
 
         def read(atom: Any) -> Value:
             if isinstance(atom, core.Literal):
-                return self._constant(np.asarray(atom.val, atom.aval.dtype))
+                return self._constant(np.asarray(atom.val, atom.aval.dtype))  # type: ignore[attr-defined]
             return known[atom]
 
         for equation in jaxpr.eqns:

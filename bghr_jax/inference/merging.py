@@ -41,4 +41,4 @@ def _clear_of_seams(
     """Whatever is centred near a seam, the next tile sees too, with more of its surroundings."""
     low = np.where(np.greater(tile.window[:2], 0), margin, -np.inf)
     high = np.where(np.less(tile.window[2:], image_size), np.subtract(tile.size, margin), np.inf)
-    return ((centres >= low) & (centres <= high)).all(-1)
+    return np.all((centres >= low) & (centres <= high), axis=-1)

@@ -70,7 +70,7 @@ def _with_mirror_image(
     """Each tile's candidates, joined by those of the tile flipped left to right."""
     count, side = tiles.shape[:2]
     found = propose(jnp.concatenate([tiles, tiles[:, :, ::-1]]))
-    back = found.boxes[count:] * np.float32([-1, 1, 1, 1, -1]) + np.float32([side, 0, 0, 0, 0])
+    back = found.boxes[count:] * jnp.array([-1, 1, 1, 1, -1]) + jnp.array([side, 0, 0, 0, 0])
     found = found._replace(boxes=jnp.concatenate([found.boxes[:count], back]))
     return jax.tree.map(lambda x: jnp.concatenate([x[:count], x[count:]], axis=1), found)
 

@@ -29,8 +29,8 @@ def refine_by_votes(kept: Found, candidates: Found, how: Literal["average", "swa
         voted = vote(kept.boxes[rows], candidates.boxes[voters], weights)
         return start + _BLOCK, refined.at[rows].set(voted)
 
-    real = (kept.scores > 0).sum()
-    _, boxes = jax.lax.while_loop(lambda state: state[0] < real, refine_block, (0, kept.boxes))
+    real, first = (kept.scores > 0).sum(), (jnp.int32(0), kept.boxes)
+    _, boxes = jax.lax.while_loop(lambda state: state[0] < real, refine_block, first)
     return kept._replace(boxes=boxes)
 
 
