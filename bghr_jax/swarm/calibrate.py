@@ -80,7 +80,8 @@ def _aspect_step(family: Family, scores: Scores, odds: Scores) -> Float[np.ndarr
 
 def _fit_weights(cues: Cues, odds: Scores, targets: Scores) -> Float[np.ndarray, " cues"]:
     """Softmax regression by damped Newton steps, held near the generic weights."""
-    weights, ridge = GENERIC_WEIGHTS, 0.01 * len(cues) + 0.1 * FEW
+    weights: np.ndarray = GENERIC_WEIGHTS
+    ridge = 0.01 * len(cues) + 0.1 * FEW
     for _ in range(3):
         chances = softmax(cues @ weights + odds)[..., None]
         centred = cues - chances.mT @ cues
