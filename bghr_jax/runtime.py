@@ -36,6 +36,8 @@ def prepare() -> None:
 def prepare_for_training() -> None:
     """Also lays the heap out for a long run. That takes addresses, and no memory."""
     prepare()
+    # A queued step would take its scratch buffer before the one ahead has given its own back.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     if not _GLIBC:
         return
     libc = ctypes.CDLL(None)
