@@ -46,7 +46,7 @@ class Terminal:
             if bars.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
                 last_line, seconds = time.monotonic(), state.time_remaining
                 left = "" if seconds is None else f", {datetime.timedelta(seconds=seconds)} left"
-                share = f"{state.completed:,.0f} of {total:,} ({state.percentage:.0f}%)"
+                share = f"{state.completed:,.0f} of {total:,.0f} ({state.percentage:.0f}%)"
                 line = f"{title}: {share}{left} {state.fields['note']}"
                 print(line.rstrip(), file=sys.stderr, flush=True)
 

@@ -55,7 +55,7 @@ def build_step(method: Method, network: Network, config: Config, steps: int) -> 
         keys = jax.vmap(lambda place: jax.random.split(jax.random.fold_in(images_key, place)))(
             places
         )
-        change = functools.partial(augment, config=config.augment, any_angle=method.any_angle)
+        change: Any = functools.partial(augment, config=config.augment, any_angle=method.any_angle)
         images, targets = jax.vmap(change)(keys[:, 0], *batch)
 
         def loss(params: optax.Params) -> tuple[Scalar, Terms]:
