@@ -190,7 +190,7 @@ def rows(args: argparse.Namespace, scratch: Path) -> Iterator[timing.Row]:
         yield functools.partial(report, "Outputs in float32, 256 px", 1, mine, others)
 
 
-if __name__ == "__main__":  # TRANSITIONAL
+if __name__ == "__main__":
     from benchmarks.__main__ import main
 
     main()

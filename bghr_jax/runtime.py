@@ -23,7 +23,7 @@ _GLIBC = platform.libc_ver()[0] == "glibc"
 @functools.cache
 def prepare() -> None:
     """Keeps compiled programs between runs, and freed memory between steps."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     if _GLIBC:

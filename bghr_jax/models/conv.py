@@ -58,6 +58,6 @@ def _shifted_sum(
     """For few outputs: multiplies first, so that only narrow maps are moved about."""
     _, height, width, channels = x.shape
     products = _pointwise(x, kernel.transpose(2, 0, 1, 3).reshape(channels, -1))
-    products = jnp.split(jnp.pad(products, ((0, 0), (1, 1), (1, 1), (0, 0))), 9, axis=-1)
-    shifted = (products[3 * i + j][:, i : i + height, j : j + width] for i, j in np.ndindex(3, 3))
+    taps = jnp.split(jnp.pad(products, ((0, 0), (1, 1), (1, 1), (0, 0))), 9, axis=-1)
+    shifted = (taps[3 * i + j][:, i : i + height, j : j + width] for i, j in np.ndindex(3, 3))
     return functools.reduce(jnp.add, shifted)

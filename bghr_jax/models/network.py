@@ -1,6 +1,7 @@
 """The whole network, and the settings that size it."""
 
 import dataclasses
+import math
 from typing import Any, Literal, NamedTuple
 
 import chex
@@ -67,7 +68,7 @@ class Network(nn.Module):
     def __call__(self, images: Shaped[Array, "b h w 3"], classified: int | None = None) -> Outputs:
         """Runs on RGB from 0 to 255. Only the first `classified` images get class logits."""
         chex.assert_shape(images, (None, None, None, 3))
-        chex.assert_is_divisible(np.gcd(*images.shape[1:3]), 32)
+        chex.assert_is_divisible(math.gcd(*images.shape[1:3]), 32)
         precision: str = self.config.precision
         if precision == "auto":
             precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
