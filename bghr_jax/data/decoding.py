@@ -145,7 +145,7 @@ def open_geotiff(path: Path) -> Any:
         import rasterio
     except ImportError:
         raise InputError(
-            f"{path}: this needs the `geo` extra; install it with: pip install 'bghr-jax[geo]'"
+            f"{path}: this needs the `geo` extra; install it with: pip install rasterio"
         ) from None
     rasterio.env.set_gdal_config("GDAL_CACHEMAX", _GDAL_CACHE_BYTES)  # or it takes 5% of memory
     with _readable(path), rasterio.Env(), warnings.catch_warnings():

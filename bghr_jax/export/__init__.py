@@ -25,7 +25,7 @@ from bghr_jax.models.network import MEAN_COLOUR
 def to_onnx(detector: Detector) -> bytes:
     """A model of standard operators. Its metadata holds the facts, each as JSON."""
     if not importlib.util.find_spec("onnx"):
-        raise InputError("ONNX needs an extra; install it with: pip install 'bghr-jax[onnx]'")
+        raise InputError("ONNX needs an extra; install it with: pip install onnx")
     import onnx
 
     from bghr_jax.export.onnx_graph import Graph

@@ -140,7 +140,7 @@ def test_only_files_that_need_rasterio_ask_for_it(tmp_path, monkeypatch):
     deep = write_tiff(tmp_path / "deep.tif", RGB.astype(np.uint16))
     monkeypatch.setitem(sys.modules, "rasterio", None)
     np.testing.assert_array_equal(read_image(plain, PLAIN), RGB)
-    with pytest.raises(InputError, match=r"pip install 'bghr-jax\[geo\]'"):
+    with pytest.raises(InputError, match="pip install rasterio"):
         read_image(deep, PLAIN)
 
 
