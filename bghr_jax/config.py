@@ -167,6 +167,9 @@ def check(config: Config) -> None:
         "tiling.scales must be above 0": min(tiling.scales, default=0) > 0,
         "tiling.overlap must be from 0 to below tiling.size": 0 <= tiling.overlap < tiling.size,
         "tiling.size must be a multiple of 32": tiling.size % 32 == 0,
+        "tiling.usual_tile must be multiples of 32": not any(
+            x % 32 for x in tiling.usual_tile or ()
+        ),
         "augment.crop must be a multiple of 32": (config.augment.crop or 0) % 32 == 0,
         "network.width must be a multiple of 32": network.width % 32 == 0 or not network.group_norm,
         "network.stage_widths and network.stage_blocks must both list 2 to 4 stages": (

@@ -3,7 +3,8 @@
 from bghr_jax.config import Config, override
 
 AUTOMATIC = (
-    "tiling.fit tiling.scales tiling.size tiling.overlap augment.crop augment.upright_share "
+    "tiling.fit tiling.scales tiling.size tiling.overlap tiling.usual_tile "
+    "augment.crop augment.upright_share "
     "network.stage_widths network.stage_blocks network.pretrained_stages network.width "
     "method.angle_free train.batch_size train.steps"
 )
@@ -38,7 +39,7 @@ def get_config() -> Config:
         "train.clip_norm": 10.0,
         "train.average": 0.05,
         "train.reseed_at": (0.4,),
-        "train.validations": 3,
+        "train.validations": 2,
         "detect.candidates": 2000,
         "detect.mirror": True,
         "detect.nms_iou": 0.35,

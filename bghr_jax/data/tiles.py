@@ -24,6 +24,7 @@ class Tiling:
     # The training images' usual and largest longer side. A far larger image is taken for a scene,
     # and `fit` resizes it only as much as it did a usual image.
     image_sides: tuple[int, ...] = ()
+    usual_tile: tuple[int, int] | None = None  # a width and height to pad to, in place of a square
     empty_share: float = 0.0  # train on at most this many empty tiles for each one with objects
     # Off, as in the papers, a cut object is background in training and a candidate in merging.
     # On, it is ignored in training and left to the tile that sees it whole.

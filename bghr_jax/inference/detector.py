@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import itertools
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,6 +30,7 @@ from bghr_jax.models import Variables
 from bghr_jax.models.network import MEAN_COLOUR
 
 Image = Path | str | np.ndarray
+Shape = tuple[int, ...]
 
 CONFIDENT = 0.3
 _THREADS = min(os.cpu_count() or 1, 12)
@@ -41,7 +43,7 @@ _detect = jax.jit(TileDetector.__call__, static_argnums=0)
 class _Piece(NamedTuple):
     image: int
     tile: Tile
-    canvas: UInt8[np.ndarray, "side side 3"]
+    canvas: UInt8[np.ndarray, "height width 3"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,16 +128,16 @@ class Detector:
                     raise
                 on_error(index, error)
 
-    def _on_canvas(self, pixels: UInt8[np.ndarray, "h w 3"]) -> UInt8[np.ndarray, "side side 3"]:
+    def _on_canvas(self, pixels: UInt8[np.ndarray, "h w 3"]) -> UInt8[np.ndarray, "height width 3"]:
         """GroupNorm's statistics include the padding, so with it tiles are padded in full."""
-        size, (height, width, _) = self.config.tiling.size, pixels.shape
-        shares = (1,) if self.config.network.group_norm else _CANVAS_SHARES
-        side = next(
-            s for share in shares if (s := -(-int(size * share) // 32) * 32) >= max(height, width)
-        )
-        if height == width == side:
+        tiling, (height, width, _) = self.config.tiling, pixels.shape
+        shapes = [(-(-int(tiling.size * share) // 32) * 32,) * 2 for share in _CANVAS_SHARES]
+        shapes += [tiling.usual_tile[::-1]] if tiling.usual_tile else []
+        shapes = [(tiling.size,) * 2] if self.config.network.group_norm else shapes
+        shape = min(((h, w) for h, w in shapes if h >= height and w >= width), key=math.prod)
+        if shape == (height, width):
             return pixels
-        canvas = _blank(side).copy()
+        canvas = _blank((*shape, 3)).copy()
         canvas[:height, :width] = pixels
         return canvas
 
@@ -166,27 +168,27 @@ def load(workdir: Path | str) -> Detector:
 def _batches(pieces: Iterable[_Piece]) -> Iterator[tuple[list[_Piece], np.ndarray]]:
     """Pieces of one canvas size, with their pixels stacked to that size's fixed batch."""
     pixels_per_batch = 512**2 if jax.default_backend() == "cpu" else 8 * 1024**2
-    waiting: dict[int, list[_Piece]] = collections.defaultdict(list)
+    waiting: dict[Shape, list[_Piece]] = collections.defaultdict(list)
 
-    def batch_size(side: int) -> int:
-        return min(max(pixels_per_batch // side**2, 1), 16)
+    def batch_size(shape: Shape) -> int:
+        return min(max(pixels_per_batch // math.prod(shape[:2]), 1), 16)
 
-    def take(side: int) -> tuple[list[_Piece], np.ndarray]:
-        batch = waiting.pop(side)
-        padding = [_blank(side)] * (batch_size(side) - len(batch))
+    def take(shape: Shape) -> tuple[list[_Piece], np.ndarray]:
+        batch = waiting.pop(shape)
+        padding = [_blank(shape)] * (batch_size(shape) - len(batch))
         return batch, np.stack([piece.canvas for piece in batch] + padding)
 
     for piece in pieces:
-        side = len(piece.canvas)
-        waiting[side].append(piece)
-        if len(waiting[side]) == batch_size(side):
-            yield take(side)
+        shape = piece.canvas.shape
+        waiting[shape].append(piece)
+        if len(waiting[shape]) == batch_size(shape):
+            yield take(shape)
     yield from map(take, list(waiting))
 
 
 @functools.cache
-def _blank(side: int) -> UInt8[np.ndarray, "side side 3"]:
-    return np.full((side, side, 3), MEAN_COLOUR.round(), np.uint8)
+def _blank(shape: Shape) -> UInt8[np.ndarray, "height width 3"]:
+    return np.full(shape, MEAN_COLOUR.round(), np.uint8)
 
 
 def _ahead(function: Callable, items: Iterable) -> Iterator[Future]:

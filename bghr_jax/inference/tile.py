@@ -27,7 +27,7 @@ class TileDetector:
     config: Config
     classes: tuple[str, ...]
 
-    def __call__(self, variables: Variables, tiles: UInt8[Array, "b side side 3"]) -> Found:
+    def __call__(self, variables: Variables, tiles: UInt8[Array, "b h w 3"]) -> Found:
         method, settings = build_method(self.config.method), self.config.detect
         angle_free = jnp.array(np.isin(self.classes, self.config.method.angle_free or ()))
         propose = functools.partial(self._propose, method, variables)
@@ -41,14 +41,14 @@ class TileDetector:
         return found._replace(boxes=canonical(boxes))
 
     def _propose(
-        self, method: Method, variables: Variables, tiles: UInt8[Array, "b side side 3"]
+        self, method: Method, variables: Variables, tiles: UInt8[Array, "b h w 3"]
     ) -> Found:
         """The best cells' boxes, after the corrector's second look if the network has one."""
         settings = self.config.detect
         network = method.network(self.config.network, len(self.classes))
         apply: Any = functools.partial(network.apply, variables)
         logits, raw, maps = apply(tiles)
-        grid = Grid.of(tiles.shape[1], network.config.strides)
+        grid = Grid.of(tiles.shape[2], network.config.strides, height=tiles.shape[1])
         scores = jax.nn.sigmoid(logits)
         scores = jnp.where(scores > settings.min_probability, scores, 0)
         if method.coder.centerness:
@@ -64,13 +64,11 @@ class TileDetector:
         return Found(boxes, scores, found.labels)
 
 
-def _with_mirror_image(
-    propose: Callable[[Array], Found], tiles: UInt8[Array, "b side side 3"]
-) -> Found:
+def _with_mirror_image(propose: Callable[[Array], Found], tiles: UInt8[Array, "b h w 3"]) -> Found:
     """Each tile's candidates, joined by those of the tile flipped left to right."""
-    count, side = tiles.shape[:2]
+    count, _, width, _ = tiles.shape
     found = propose(jnp.concatenate([tiles, tiles[:, :, ::-1]]))
-    back = found.boxes[count:] * jnp.array([-1, 1, 1, 1, -1]) + jnp.array([side, 0, 0, 0, 0])
+    back = found.boxes[count:] * jnp.array([-1, 1, 1, 1, -1]) + jnp.array([width, 0, 0, 0, 0])
     found = found._replace(boxes=jnp.concatenate([found.boxes[:count], back]))
     return jax.tree.map(lambda x: jnp.concatenate([x[:count], x[count:]], axis=1), found)
 

@@ -17,17 +17,16 @@ class Grid(NamedTuple):
     points: Float[np.ndarray, "cells 2"]
     strides: Float[np.ndarray, " cells"]
     first: Int[np.ndarray, " cells"]  # where the cell's level starts
-    side: int  # of the square image
+    side: int  # the image's width. In training, images are square
 
     @classmethod
-    def of(cls, side: int, strides: Sequence[int]) -> Self:
-        counts = np.array([-(-side // stride) for stride in strides])
-        cells = np.concatenate([np.mgrid[:n, :n][::-1].reshape(2, -1).T for n in counts])
-        cell_strides = np.repeat(strides, counts**2).astype(np.float32)
-        first = np.repeat(np.cumsum(counts**2) - counts**2, counts**2)
-        return cls(
-            (cells.astype(np.float32) + 0.5) * cell_strides[:, None], cell_strides, first, side
-        )
+    def of(cls, side: int, strides: Sequence[int], height: int | None = None) -> Self:
+        shapes = -(-np.array([height or side, side]) // np.array(strides)[:, None])
+        counts = shapes.prod(1)
+        cells = np.concatenate([np.indices(shape)[::-1].reshape(2, -1).T for shape in shapes])
+        cell_strides = np.repeat(strides, counts).astype(np.float32)
+        points = (cells.astype(np.float32) + 0.5) * cell_strides[:, None]
+        return cls(points, cell_strides, np.repeat(np.cumsum(counts) - counts, counts), side)
 
 
 class Targets(NamedTuple):

@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from bghr_jax.config import Config, override
 from bghr_jax.data.records import Sample
+from bghr_jax.data.tiles import Tiling, tiles_of
 from bghr_jax.geometry import wrap_angle
 
 _USUAL_SIDE = (36, 72)  # the pixels that a median label's longer side is scaled into
@@ -48,6 +49,7 @@ def plan(config: Config, samples: Sequence[Sample], accelerated: bool, devices: 
     config = choose(config, {"tiling.scales": (_scale(sides * fitted, detail),)})
     scale = fitted * max(config.tiling.scales)
     config = _choose_windows(config, sides * scale, frames * scale, detail)
+    config = choose(config, {"tiling.usual_tile": _usual_tile(samples, config.tiling)})
     if accelerated or len(sides) >= _MANY_OBJECTS:
         config = choose(config, _LARGER_NETWORK)
     return _choose_schedule(config, len(sides), accelerated, devices)
@@ -72,6 +74,11 @@ def _choose_windows(
     config = choose(config, {"tiling.size": min(32 * math.ceil(size / 32), _LARGEST_TILE)})
     overlap = min(max(1.25 * largest, 64), config.tiling.size / 2)
     return choose(config, {"tiling.overlap": int(overlap)})
+
+
+def _usual_tile(samples: Sequence[Sample], tiling: Tiling) -> list[int]:
+    sizes = [tiles_of(sample.size, tiling)[0].size for sample in samples]
+    return [32 * math.ceil(length / 32) for length in np.percentile(sizes, 80, axis=0)]
 
 
 def _choose_schedule(config: Config, objects: int, accelerated: bool, devices: int) -> Config:

@@ -32,6 +32,7 @@ def test_labels_are_scaled_to_a_size_that_the_network_sees_well(side, scale):
 def test_an_image_a_little_larger_than_a_tile_is_left_whole():
     config = planned([labelled((640, 512), [50] * 10)])
     assert len(tiles_of((640, 512), config.tiling)) == 1
+    assert config.tiling.usual_tile == (640, 512)
 
 
 def test_photographs_are_fitted_to_one_size_and_maps_are_not():
