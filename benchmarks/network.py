@@ -188,9 +188,3 @@ def rows(args: argparse.Namespace, scratch: Path) -> Iterator[timing.Row]:
         mine = ours(contenders.our_outputs, inputs)
         others = theirs(PyTorch=(contenders.torch_outputs, inputs, 2e-3))
         yield functools.partial(report, "Outputs in float32, 256 px", 1, mine, others)
-
-
-if __name__ == "__main__":
-    from benchmarks.__main__ import main
-
-    main()

@@ -4,6 +4,7 @@ import argparse
 import functools
 import importlib.util
 import itertools
+import logging
 import os
 import sys
 import tempfile
@@ -30,6 +31,8 @@ def mmrotate_tiling(scenes: str, scratch: str) -> Job:
     package = importlib.util.find_spec("mmrotate").submodule_search_locations[0]
     sys.path.append(f"{package}/.mim/tools/data/dota/split")
     import img_split
+
+    logging.disable()
 
     def run() -> int:
         out = Path(tempfile.mkdtemp(dir=scratch), "tiles")

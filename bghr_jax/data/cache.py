@@ -20,7 +20,9 @@ from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordWriter
 from jaxtyping import UInt8
+from tensorflow_datasets.core.writer import ExampleWriter
 
 from bghr_jax.data import files
 from bghr_jax.data.images import PixelScaling, open_image
@@ -54,6 +56,19 @@ class Tiles(tfds.core.GeneratorBasedBuilder):
 
     def _generate_examples(self) -> Iterator[tuple[int, dict[str, Pixels]]]:
         return enumerate({"pixels": pixels} for pixels in self._tiles)
+
+    def _example_writer(self) -> ExampleWriter:
+        return _Uncompressed(self.info.file_format)
+
+
+class _Uncompressed(ExampleWriter):
+    """Compression saves little on photographs, and takes most of the time to write and read."""
+
+    def write(self, path: Any, examples: Iterable[tuple[Any, bytes]]) -> None:
+        writer = ArrayRecordWriter(os.fspath(path), "group_size:1,uncompressed")
+        for _, example in examples:
+            writer.write(example)
+        writer.close()
 
 
 class TileCache:
