@@ -54,7 +54,8 @@ class TrainConfig:
 @dataclasses.dataclass(frozen=True)
 class DetectConfig:
     min_probability: float = 0.05
-    candidates: int = 4096  # the most that one tile hands to NMS
+    candidates: int = 4096  # the most that one view of a tile hands to NMS
+    corrected_share: float = 0.17  # with a corrector, also at most this many for each cell
     mirror: bool = False  # look at each tile's mirror image too, which doubles the time
     nms_iou: float = 0.1
     most_boxes: int = 2000  # of one tile
@@ -85,6 +86,8 @@ def flatten(config: Config) -> dict[str, Any]:
 
 def override(config: Config, changes: Mapping[str, Any]) -> Config:
     """A copy with the settings of these dotted names changed, and no longer automatic."""
+    if "train.epochs" in changes:  # steps would overrule them
+        changes = {"train.steps": None, **changes}
     tree = dataclasses.asdict(config)
     tree["auto"] = [name for name in config.auto if name not in changes]
     for name, value in changes.items():
@@ -145,7 +148,7 @@ def check(config: Config) -> None:
         "tiling.size tiling.fit augment.crop augment.zoom network.width network.levels "
         "method.reach method.cells train.batch_size train.accumulate train.epochs train.steps "
         "train.learning_rate train.clip_norm train.checkpoint_seconds "
-        "detect.candidates detect.most_boxes"
+        "detect.candidates detect.corrected_share detect.most_boxes"
     )
     rules = {
         f"{name} must be above 0": flat[name] is None or flat[name] > 0 for name in positive.split()

@@ -57,21 +57,20 @@ def _score_results(args: argparse.Namespace, terminal: "Terminal") -> "Scores":
 
 def _score_run(args: argparse.Namespace, terminal: "Terminal") -> tuple["Scores", float | None]:
     from bghr_jax import evaluation
-    from bghr_jax.data import files
+    from bghr_jax.data import files, sources
     from bghr_jax.data.reading import select_split, with_classes
-    from bghr_jax.data.sources import read_data, read_validation_data, scored_splits
 
     detector = detector_from(args)
     stored = detector.config.data
     if args.data or args.labels or args.images:
         images = args.images or (None if args.data else stored.images)
-        dataset = read_data(args.data or stored.path, args.labels, images)
+        dataset = sources.read_data(args.data or stored.path, args.labels, images)
     else:
-        dataset = read_validation_data(stored)
+        dataset = sources.read_validation_data(stored)
     dataset = with_classes(dataset, detector.classes)
     for warning in dataset.warnings:
         terminal.warn(warning)
-    split, samples = select_split(dataset, args.split, scored_splits(dataset, stored))
+    split, samples = select_split(dataset, args.split, sources.scored_splits(dataset, stored))
     terminal.say(f"Scoring {args.workdir} on the {len(samples):,} images of the split {split}")
     with terminal.bar("Detecting", len(samples)) as advance:
         result = evaluation.evaluate(detector, samples, args.protocol, args.ap, advance)
@@ -83,6 +82,12 @@ def _score_run(args: argparse.Namespace, terminal: "Terminal") -> tuple["Scores"
     page = args.workdir / f"report-{files.safe_name(split)}.html"
     turn = evaluation.turn_error(detector, samples)
     facts = {"Split": split, **evaluation.turn_facts(turn)}
+    source = args.data or stored.val_path or stored.path
+    if Path(source or "").resolve() == Path(stored.path or "").resolve():
+        trained = {sample.image for sample in sources.training_split(dataset, stored)}
+        if seen := sum(sample.image in trained for sample in samples):
+            facts["Warning"] = f"the run was trained on {seen:,} of these images, which flatters it"
+            terminal.warn(facts["Warning"])
     try:
         evaluation.write_report(page, args.workdir, detector, result, facts)
         terminal.say(f"Report: {page}")

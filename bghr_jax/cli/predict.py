@@ -36,10 +36,12 @@ def run(args: argparse.Namespace) -> int:
         )
     boxes = sum(len(sample.objects) for sample in samples)
     terminal.say(f"Wrote {boxes:,} boxes in {len(samples):,} images to {args.out} ({args.format})")
-    if scenes := [s.name for s in samples if detector.config.tiling.is_scene(s.size)]:
+    tiling = detector.config.tiling
+    if scenes := [sample.name for sample in samples if tiling.is_scene(sample.size)]:
+        fit = "" if tiling.fit else f" --config.tiling.fit={tiling.image_sides[0]}"
         terminal.warn(
             f"far larger than any training image, so tiled as scenes: {abridge(scenes, 3)}. If "
-            "they are sharper pictures of a like view, add --config.tiling.image_sides="
+            f"they are sharper pictures of a like view, add{fit} --config.tiling.image_sides="
         )
     for problem in problems:
         print(f"error: {problem}", file=sys.stderr)

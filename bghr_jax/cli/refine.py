@@ -9,9 +9,9 @@ from bghr_jax.cli.options import add_data_options, dataset_from
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_options(parser, required=True)
     parser.add_argument("--out", type=Path, metavar="DIR", required=True, help="where to write")
-    parser.add_argument(
-        "--workdir", type=Path, metavar="DIR", help="a trained run, whose detector then helps"
-    )
+    one_of = parser.add_mutually_exclusive_group().add_argument
+    one_of("--workdir", type=Path, metavar="DIR", help="a trained run, whose detector then helps")
+    one_of("--bands", type=int, nargs="+", default=(), metavar="N", help="one or three, from 1")
     parser.add_argument(
         "--format", choices=("dota", "yolo-obb", "coco"), default="dota", help="default: dota"
     )
@@ -38,12 +38,14 @@ def run(args: argparse.Namespace) -> int:
     samples = list(map(upgrading.hold_degenerate, distinct_samples(dataset.splits.values())))
     if args.workdir:
         detector = bghr_jax.load(args.workdir)
-        if unknown := [name for name in dataset.classes if name not in detector.classes]:
+        used = {label for s in samples for label in s.objects.labels[~s.objects.ignore].tolist()}
+        numbers = detector.class_numbers(dataset.classes)
+        if unknown := [dataset.classes[label] for label in sorted(used) if numbers[label] < 0]:
             terminal.warn(f"{args.workdir} was not trained on {abridge(unknown, 5)}: no hints")
         with terminal.bar("Detecting", len(samples)) as advance:
             scaling, hints = detector.scaling, detector.hints(samples, dataset.classes, advance)
     else:
-        scaling, hints = fit_scaling(sample.image for sample in samples), None
+        scaling, hints = fit_scaling((s.image for s in samples), tuple(args.bands)), None
 
     with terminal.bar("Refining", len(samples)) as advance:
         results = refining.refine_samples(samples, scaling, hints, advance)

@@ -100,7 +100,9 @@ def _check_host_options(args: argparse.Namespace) -> bool:
 def _default_workdir(preset: str, config: "Config") -> Path:
     from bghr_jax import runs
 
-    parts = Path(preset).name.replace(".py", ""), Path(config.data.path or "").name
+    data = Path(config.data.path or "")
+    names = (data.parent.name, data.stem) if data.is_file() else (data.name,)
+    parts = Path(preset).name.replace(".py", ""), *names
     return runs.RUNS / re.sub(r"[^\w.+-]+", "_", "-".join([*parts, config.method.name]))
 
 

@@ -6,7 +6,7 @@ AUTOMATIC = (
     "tiling.fit tiling.scales tiling.size tiling.overlap tiling.usual_tile "
     "augment.crop augment.upright_share "
     "network.stage_widths network.stage_blocks network.pretrained_stages network.width "
-    "method.angle_free train.batch_size train.steps"
+    "method.angle_free train.batch_size train.steps detect.corrected_share"
 )
 
 
@@ -40,7 +40,6 @@ def get_config() -> Config:
         "train.average": 0.05,
         "train.reseed_at": (0.4,),
         "train.validations": 2,
-        "detect.candidates": 2000,
         "detect.mirror": True,
         "detect.nms_iou": 0.35,
         "detect.refine": "average",

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +17,6 @@ from bghr_jax.errors import InputError
 
 GENERATED = "generated"  # as `data.path`: the demo's scenes
 _GENERATED_COUNTS, _GENERATED_SIDE = {"train": 400, "val": 100}, 256
-_BLOCKS, _BLOCK_BYTES = 16, 1 << 14  # of each image, for the fingerprint
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +43,7 @@ def read_sources(config: DataConfig, warn: Callable[[str], object]) -> Sources:
     leading = [name for name in config.classes if name in dataset.classes]
     classes = [c for c in dict.fromkeys([*leading, *dataset.classes]) if not is_dont_care(c)]
     held_out = dataset = with_classes(dataset, classes)
-    _, train = select_split(dataset, _train_split(dataset, config), ("train",))
+    train = training_split(dataset, config)
     if config.val_path or config.val_labels:
         held_out = with_classes(read_validation_data(config), classes)
     for warning in dict.fromkeys(dataset.warnings + held_out.warnings):
@@ -62,6 +61,10 @@ def scored_splits(dataset: Dataset, config: DataConfig) -> tuple[str, ...]:
     return ("test", "val") if trained_on_val and _test_has_labels(dataset) else ("val", "test")
 
 
+def training_split(dataset: Dataset, config: DataConfig) -> list[Sample]:
+    return select_split(dataset, _train_split(dataset, config), ("train",))[1]
+
+
 def read_validation_data(config: DataConfig) -> Dataset:
     if config.val_path:
         return read_data(config.val_path, config.val_labels, None)
@@ -75,28 +78,6 @@ def read_data(
         raise InputError("say where the data set is with --data")
     source = _generated() if path == GENERATED else path
     return read_dataset(source, labels=labels, images=images, for_scoring=for_scoring)
-
-
-def fingerprint(classes: Sequence[str], samples: Sequence[Sample]) -> str:
-    """Changes with the labels and the images, and not when they are moved or copied."""
-    digest = hashlib.sha256(ascii(classes).encode())
-    for sample in samples:
-        digest.update(ascii((sample.name, sample.size)).encode() + _spread_bytes(sample.image))
-        objects = sample.objects
-        for column in (objects.labels, objects.hboxes, objects.quads, objects.ignore):
-            digest.update(column.astype("<f4").tobytes())
-    return digest.hexdigest()
-
-
-def _spread_bytes(path: Path) -> bytes:
-    """A small file whole, or blocks from all over a large one, so that a large set starts soon."""
-    size = path.stat().st_size
-    with path.open("rb", buffering=0) as file:
-        blocks = [size.to_bytes(8)]
-        for start in range(0, size, max(size // _BLOCKS, _BLOCK_BYTES)):
-            file.seek(start)
-            blocks.append(file.read(_BLOCK_BYTES))
-    return b"".join(blocks)
 
 
 def _validation_split(dataset: Dataset, config: DataConfig, train: list[Sample]) -> list[Sample]:

@@ -31,7 +31,7 @@ class Tiling:
     mind_seams: bool = False
 
     def is_scene(self, size: tuple[int, int]) -> bool:
-        return bool(self.fit and self.image_sides) and max(size) > _SCENE * self.image_sides[-1]
+        return bool(self.image_sides) and max(size) > _SCENE * self.image_sides[-1]
 
 
 class Tile(NamedTuple):

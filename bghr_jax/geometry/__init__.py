@@ -20,7 +20,7 @@ _EXPORTS = {
         "wrap_angle",
     ),
     "gaussian": ("box_to_gaussian", "gaussian_to_box", "kld"),
-    "iou": ("quad_iou", "rotated_iou"),
+    "iou": ("rotated_iou",),
     "nms": ("rotated_nms",),
     "nms_jit": ("nms_fixed",),
     "pairs": ("overlapping_pairs",),

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from bghr_jax.geometry.boxes import columns, divide_or_zero, polygon_area
+from bghr_jax.geometry.boxes import divide_or_zero
 from bghr_jax.geometry.compiled import jit_on_floats
 from bghr_jax.geometry.overlap import (
     Frame,
@@ -29,16 +29,6 @@ def rotated_iou(
     box, other = Frame.of(a), Frame.of(b)
     shared = _shared_area(corners_in(box, other), box.half_w, box.half_h)
     return iou_from(shared, box.area, other.area)
-
-
-@jit_on_floats
-def quad_iou(
-    boxes: Float[Array, "*#batch 5"], quads: Float[Array, "*#batch 4 2"]
-) -> Float[Array, "*batch"]:
-    """Intersection over union of rotated boxes and simple quadrilaterals, convex or not."""
-    box = Frame.of(boxes)
-    corners = [box.locate(*columns(quads[..., i, :])) for i in range(quads.shape[-2])]
-    return iou_from(_shared_area(corners, box.half_w, box.half_h), box.area, polygon_area(quads))
 
 
 @_shared_area.defjvp

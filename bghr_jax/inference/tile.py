@@ -18,7 +18,6 @@ from bghr_jax.models import Network, Variables
 from bghr_jax.supervision import Method, build_method
 from bghr_jax.supervision.records import Grid
 
-_CELLS_PER_CORRECTION = 6  # the corrector looks at no more boxes than this allows
 _CORRECTOR_SHARE = 0.7  # of the score's geometric mean; the rest is the dense head's
 
 
@@ -53,7 +52,8 @@ class TileDetector:
         scores = jnp.where(scores > settings.min_probability, scores, 0)
         if method.coder.centerness:
             scores *= jax.nn.sigmoid(raw[..., -1:])
-        count = len(grid.points) // _CELLS_PER_CORRECTION if network.corrects else scores[0].size
+        per_cell = min(settings.corrected_share, 1) if network.corrects else len(self.classes)
+        count = int(per_cell * len(grid.points))
         best = functools.partial(_candidates, count=max(min(count, settings.candidates), 1))
         found = jax.vmap(best)(method.coder.decode(raw, grid), scores)
         if not network.corrects:

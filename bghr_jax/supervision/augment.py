@@ -13,6 +13,7 @@ from bghr_jax.supervision.records import Targets
 
 _CROPS_ON_OBJECTS = 0.75  # the rest fall anywhere, so that all kinds of background are seen
 _LEAST_VISIBLE = 0.6  # an object that a crop cuts further is ignored
+_NEARLY = 0.8  # unless it is too large for any crop, and this one shows nearly all that it can
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +59,8 @@ def augment(
     level = targets.angle_free if any_angle else targets.boxes[:, 4] == 0
     targets = targets._replace(boxes=jnp.where(level[:, None], upright(boxes), boxes))
     if config.crop:
-        cut = _visible_share(targets.boxes, side) < _LEAST_VISIBLE
+        most = jnp.minimum(side / targets.boxes[:, 2:4], 1).prod(-1)  # that a crop can show
+        cut = _visible_share(targets.boxes, side) < jnp.minimum(_LEAST_VISIBLE, _NEARLY * most)
         targets = targets._replace(ignore=targets.ignore | cut)
     return _recolour(colour_key, warped, config.colour), targets
 

@@ -7,7 +7,8 @@ import jax
 
 from bghr_jax import runs, runtime
 from bghr_jax.config import PLACES, Config, check
-from bghr_jax.data.sources import Sources, fingerprint, read_sources
+from bghr_jax.data.fingerprint import fingerprint
+from bghr_jax.data.sources import Sources, read_sources
 from bghr_jax.errors import InputError
 from bghr_jax.inference.detector import Detector
 from bghr_jax.supervision import build_method

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from bghr_jax import runs
 from bghr_jax.checkpoint import Arrays, Checkpoints
@@ -48,8 +49,10 @@ def _begin(
     method = build_method(run.config.method)
     variables = setup.first_variables(method.network(run.config.network, len(run.classes)), run)
     seeds = seeding.first_seeds(method, run, sources.train, display)
-    if method.needs_seeds:
-        choice = {"augment.upright_share": plan.upright_share(seeds)}
+    if method.any_angle:
+        targets = seeding.targets_of(method, run, sources.train, seeds)
+        boxes = np.asarray(targets.boxes[targets.present])
+        choice = {"augment.upright_share": plan.upright_share(boxes)}
         run = dataclasses.replace(run, config=plan.choose(run.config, choice))
     state = first_state(variables["params"], run.config, steps)
     return run, Snapshot(state, variables["fixed"], seeds)

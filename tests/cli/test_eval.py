@@ -119,3 +119,10 @@ def test_following_a_turn_tells_angles_from_hulls(tmp_path, monkeypatch, knows_a
     cv2.imwrite(str(sample.image), cv2.line(image, (80, 50), (130, 47), (255, 255, 255), 6))
     detector = Detector(Config(), ("ship",), PixelScaling(), {})
     assert evaluation.turn_error(detector, [sample]) == pytest.approx(error, abs=2)
+
+
+def test_scoring_the_training_images_says_so(here, capsys):
+    scores()
+    assert "trained on" not in capsys.readouterr().err
+    scores("--split", "train")
+    assert "trained on 32 of these images" in capsys.readouterr().err

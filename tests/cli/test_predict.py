@@ -147,6 +147,7 @@ def test_an_image_far_larger_than_any_in_training_is_not_shrunk_to_fit(predict, 
     as_a_scene = len(rows("out/labelTxt/b.txt"))
     assert predict("--config.tiling.fit=128", "--config.tiling.image_sides=") == 0
     assert not capsys.readouterr().err and len(rows("out/labelTxt/b.txt")) != as_a_scene
+    assert predict() == 0 and "add --config.tiling.fit=128" in capsys.readouterr().err
 
 
 def test_the_newest_run_is_the_default(predict, tiny_run, capsys):

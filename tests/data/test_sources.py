@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from bghr_jax.data.sources import DataConfig, fingerprint, read_sources
+from bghr_jax.data.fingerprint import fingerprint
+from bghr_jax.data.sources import DataConfig, read_sources
 
 UPRIGHT, SLANTED = "2 2 30 2 30 30 2 30 ship 0\n", "2 8 8 2 30 24 24 30 ship 0\n"
 

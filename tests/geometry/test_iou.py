@@ -131,15 +131,6 @@ def irregular_quads():
     return quads.astype(np.float32).astype(float)
 
 
-def test_quad_iou_on_concave_and_reversed_quads():
-    boxes, quads = BOXES.astype(np.float32), irregular_quads()
-    expected = [oracle.iou(oracle.corners(b), q) for b, q in zip(boxes, quads, strict=True)]
-    np.testing.assert_allclose(geometry.quad_iou(boxes, quads), expected, atol=1e-5)
-    quads[0] = quads[0, 0]
-    total = jax.jit(jax.grad(lambda *shapes: geometry.quad_iou(*shapes).sum(), (0, 1)))
-    chex.assert_tree_all_finite(total(boxes, quads))
-
-
 @pytest.mark.parametrize("case", [*CASES, "irregular"])
 def test_polygon_intersection(case):
     if case == "irregular":

@@ -12,3 +12,9 @@ def test_an_oblong_image_and_its_mirror_image_get_mirrored_boxes_on_the_objects(
     np.testing.assert_allclose(flipped.scores, found.scores, atol=1e-3)
     assert (geometry.rotated_iou(back, found.boxes) > 0.99).all()
     assert geometry.rotated_iou(found.boxes[0], geometry.quad_to_box(objects.quads)).max() > 0.5
+
+
+def test_class_names_match_however_they_are_spelt(tiny_run):
+    detector = load(tiny_run)
+    names = [name.upper().replace("-", " ") for name in detector.classes]
+    assert detector.class_numbers([*names, "aardvark"]).tolist() == [*range(len(names)), -1]

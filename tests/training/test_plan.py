@@ -9,8 +9,8 @@ from bghr_jax.data.tiles import tiles_of
 from bghr_jax.training.plan import plan, upright_share
 
 
-def labelled(size, sides):
-    hboxes = np.array([[0, 0, side, side / 2] for side in sides], float).reshape(-1, 4)
+def labelled(size, sides, aspect=2):
+    hboxes = np.array([[0, 0, side, side / aspect] for side in sides], float).reshape(-1, 4)
     no = np.zeros(len(hboxes), bool)
     objects = Objects(no.astype(int), hboxes, np.full((len(no), 4, 2), np.nan), no, no)
     return Sample("a", Path("a.png"), size, objects)
@@ -27,6 +27,20 @@ def test_labels_are_scaled_to_a_size_that_the_network_sees_well(side, scale):
     config = planned([labelled((2000, 2000), [side] * 10)])
     assert config.tiling.scales == (scale,)
     assert side * scale <= config.tiling.overlap < config.augment.crop
+
+
+def test_thin_and_small_labels_are_not_shrunk_away():
+    assert planned([labelled((2000, 2000), [900] * 10, aspect=22.5)]).tiling.scales == (0.2,)
+    assert planned([labelled((2000, 2000), [600] * 6 + [32] * 4)]).tiling.scales == (0.5,)
+
+
+def test_a_dense_tile_has_room_for_all_its_candidates():
+    sparse, dense = (planned([labelled((512, 512), [40] * count)]) for count in (10, 256))
+    assert sparse.detect.corrected_share < 0.2 and dense.detect.corrected_share > 0.6
+
+
+def test_epochs_take_the_place_of_chosen_steps():
+    assert planned([labelled((800, 800), [50])], {"train.epochs": 2}).train.steps is None
 
 
 def test_an_image_a_little_larger_than_a_tile_is_left_whole():
@@ -60,7 +74,7 @@ def test_the_batch_divides_among_the_devices():
 
 def test_turns_are_held_back_as_far_as_objects_keep_to_the_axes():
     def share(angles):
-        return upright_share(np.outer(angles, [0, 0, 0, 0, 1, 0]))
+        return upright_share(np.outer(angles, [0, 0, 0, 0, 1]))
 
     assert share(np.linspace(-np.pi / 2, np.pi / 2, 900)) < 0.02
     assert share([0, 0.05, -np.pi / 2]) == 0.9

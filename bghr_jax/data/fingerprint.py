@@ -1,0 +1,31 @@
+"""The identity of a training set."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from bghr_jax.data.records import Sample
+
+_BLOCKS, _BLOCK_BYTES = 16, 1 << 14  # of each image, for the fingerprint
+
+
+def fingerprint(classes: Sequence[str], samples: Sequence[Sample]) -> str:
+    """Changes with the labels and the images, and not when they are moved or copied."""
+    digest = hashlib.sha256(ascii(classes).encode())
+    for sample in samples:
+        digest.update(ascii((sample.name, sample.size)).encode() + _spread_bytes(sample.image))
+        objects = sample.objects
+        for column in (objects.labels, objects.hboxes, objects.quads, objects.ignore):
+            digest.update(column.astype("<f4").tobytes())
+    return digest.hexdigest()
+
+
+def _spread_bytes(path: Path) -> bytes:
+    """A small file whole, or blocks from all over a large one, so that a large set starts soon."""
+    size = path.stat().st_size
+    with path.open("rb", buffering=0) as file:
+        blocks = [size.to_bytes(8)]
+        for start in range(0, size, max(size // _BLOCKS, _BLOCK_BYTES)):
+            file.seek(start)
+            blocks.append(file.read(_BLOCK_BYTES))
+    return b"".join(blocks)
