@@ -54,6 +54,7 @@ class TrainConfig:
 @dataclasses.dataclass(frozen=True)
 class DetectConfig:
     min_probability: float = 0.05
+    confident: float = 0.3  # the least score that is shown unless another is asked for
     candidates: int = 4096  # the most that one view of a tile hands to NMS
     corrected_share: float = 0.17  # with a corrector, also at most this many for each cell
     mirror: bool = False  # look at each tile's mirror image too, which doubles the time
@@ -159,6 +160,7 @@ def check(config: Config) -> None:
         "train.validations"
     )
     shares = "augment.upright_share augment.colour detect.min_probability detect.nms_iou"
+    shares += " detect.confident"
     rules |= {f"{name} must not be below 0": flat[name] >= 0 for name in not_negative.split()}
     rules |= {f"{name} must be from 0 to 1": 0 <= flat[name] <= 1 for name in shares.split()}
     rules |= {f"{k} must be finite": math.isfinite(v) for k, v in flat.items() if type(v) is float}

@@ -13,7 +13,7 @@ from bghr_jax.data.images import open_image
 from bghr_jax.data.records import Detections, Sample
 from bghr_jax.data.tiles import tiles_of
 from bghr_jax.geometry import rotate, wrap_angle
-from bghr_jax.inference.detector import CONFIDENT, Detector
+from bghr_jax.inference.detector import Detector
 from bghr_jax.metrics.scoring import ELONGATED
 from bghr_jax.predicting import draw_detections
 from bghr_jax.report import draw, pages
@@ -110,7 +110,7 @@ def write_picture(path: Path, detector: Detector, result: Evaluation) -> None:
     pictures = []
     for index in range(0, len(result.samples), -(-len(result.samples) // _IMAGES_PICTURED)):
         sample, found = result.samples[index], result.detections[index]
-        found = found.take(found.scores >= CONFIDENT)
+        found = found.take(found.scores >= detector.config.detect.confident)
         pictures.append(draw_detections(detector, sample, found, _PICTURE_SIDE / max(sample.size)))
     draw.save_picture(path, draw.contact_sheet(pictures))
 

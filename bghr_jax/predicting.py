@@ -26,7 +26,7 @@ def predict_files(
     images: Mapping[str, Path],
     out: Path,
     format: str,
-    min_score: float,
+    min_score: float | None,
     pictures: bool,
     on_progress: Callable[[float], object],
 ) -> tuple[list[Sample], list[str]]:

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", required=True, help="where to write")
     formats = ("dota", "yolo-obb", "coco", "geojson", "task1")
     add("--format", choices=formats, default="dota", help="default: dota")
-    add("--min-score", type=_score, metavar="S", help="default: 0.3; 0 gives all that eval scores")
+    add("--min-score", type=_score, metavar="S", help="default: confident boxes; 0 gives all")
     add("--draw", action="store_true", help="also draw the boxes on each image")
     add_refine_option(parser)
 
@@ -25,14 +25,12 @@ def run(args: argparse.Namespace) -> int:
     from bghr_jax import predicting
     from bghr_jax.cli.terminal import Terminal
     from bghr_jax.data.findings import abridge
-    from bghr_jax.inference.detector import CONFIDENT
 
     images, terminal = predicting.find_inputs(args.inputs, args.out), Terminal()
     detector = detector_from(args)
-    min_score = CONFIDENT if args.min_score is None else args.min_score
     with terminal.bar("Detecting", len(images)) as advance:
         samples, problems = predicting.predict_files(
-            detector, images, args.out, args.format, min_score, args.draw, advance
+            detector, images, args.out, args.format, args.min_score, args.draw, advance
         )
     boxes = sum(len(sample.objects) for sample in samples)
     terminal.say(f"Wrote {boxes:,} boxes in {len(samples):,} images to {args.out} ({args.format})")

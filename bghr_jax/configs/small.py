@@ -40,6 +40,7 @@ def get_config() -> Config:
         "train.average": 0.05,
         "train.reseed_at": (0.4,),
         "train.validations": 2,
+        "detect.confident": 0.45,
         "detect.mirror": True,
         "detect.nms_iou": 0.35,
         "detect.refine": "average",

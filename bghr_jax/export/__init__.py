@@ -15,7 +15,7 @@ from jaxtyping import Array, Shaped
 from bghr_jax.config import override
 from bghr_jax.data.images import stretch
 from bghr_jax.errors import InputError
-from bghr_jax.inference.detector import CONFIDENT, Detector
+from bghr_jax.inference.detector import Detector
 from bghr_jax.inference.found import Found
 from bghr_jax.inference.tile import TileDetector
 from bghr_jax.models import portable_convolutions
@@ -77,5 +77,5 @@ def _facts(detector: Detector) -> dict[str, Any]:
         "scaling": dataclasses.asdict(scaling),
         "tiling": {name: getattr(tiling, name) for name in ("size", "overlap", "scales", "fit")},
         "padding": padding.tolist(),
-        "min_score": CONFIDENT,
+        "min_score": detector.config.detect.confident,
     }

@@ -33,7 +33,6 @@ from bghr_jax.models.network import MEAN_COLOUR
 Image = Path | str | np.ndarray
 Shape = tuple[int, ...]
 
-CONFIDENT = 0.3
 _THREADS = min(os.cpu_count() or 1, 12)
 _TILES_READ_AHEAD = 16  # an image with more is read tile by tile, as the device takes them
 _CANVAS_SHARES = (1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)  # of the tile size; each costs one compilation
@@ -64,18 +63,19 @@ class Detector:
         check(config)
         return dataclasses.replace(self, config=config)
 
-    def predict(self, image: Image, min_score: float = CONFIDENT) -> Detections:
+    def predict(self, image: Image, min_score: float | None = None) -> Detections:
         """The objects in a file or an RGB array, best first. `labels` index `self.classes`."""
         return self.predict_many([image], min_score)[0]
 
     def predict_many(
         self,
         images: Sequence[Image],
-        min_score: float = CONFIDENT,
+        min_score: float | None = None,
         on_progress: Callable[[float], object] = lambda images: None,
         on_error: Callable[[int, Exception], object] | None = None,
     ) -> list[Detections]:
         """With `on_error`, an image that cannot be read is reported to it and gets no boxes."""
+        min_score = self.config.detect.confident if min_score is None else min_score
         parts: dict[int, list[tuple[Tile, Detections]]] = collections.defaultdict(list)
         layouts: dict[int, tuple[tuple[int, int], int]] = {}
         results = [Detections(np.zeros((0, 5)), np.zeros(0), np.zeros(0, int))] * len(images)
