@@ -12,6 +12,7 @@ import io
 import sys
 from collections.abc import Sequence
 
+from bghr_jax import allocator
 from bghr_jax.cli.settings import gather_overrides
 from bghr_jax.errors import InputError
 
@@ -27,6 +28,7 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
+    allocator.keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # class names, in any locale
     # Importing and tracing make many lasting objects; searching them slows a short command.
