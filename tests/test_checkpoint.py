@@ -49,10 +49,19 @@ def test_no_damage_to_any_file_gives_wrong_arrays(saved, tmp_path, damage):
     assert steps.count(9) >= 3
 
 
-def test_a_full_disk_is_a_message_and_leaves_nothing_behind(saved, tmp_path, full_disk):
+def test_a_full_disk_is_a_message_and_leaves_the_earlier_checkpoints(saved, tmp_path, full_disk):
     folder = shutil.copytree(saved, tmp_path / "copy")
     with pytest.raises(InputError, match="disk full"):
         full_disk(Checkpoints(folder).save)(11, arrays(11))
+    # Orbax's threads may still be writing the unfinished folder, which the next start removes.
+    assert {path.name for path in folder.iterdir()} - {"11.orbax-checkpoint-tmp"} == {"9", "10"}
+    assert Checkpoints(folder).restore(pytest.fail)[0] == 10
+
+
+def test_the_next_start_removes_an_unfinished_checkpoint(saved, tmp_path):
+    folder = shutil.copytree(saved, tmp_path / "copy")
+    shutil.copytree(folder / "10", folder / "11.orbax-checkpoint-tmp")
+    assert Checkpoints(folder).restore(pytest.fail)[0] == 10
     assert {path.name for path in folder.iterdir()} == {"9", "10"}
 
 

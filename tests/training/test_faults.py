@@ -15,7 +15,7 @@ from bghr_jax.training.snapshot import Snapshot
 
 
 def saved_steps(workdir):
-    return [path.name for path in workdir.glob("checkpoints/*")]
+    return [path.name for path in workdir.glob("checkpoints/*[0-9]")]  # finished ones
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(train, halfway, unbroken, full_disk, monkeypatch):
