@@ -96,7 +96,7 @@ class Detector:
     ) -> list[Float[np.ndarray, "n 6"]]:
         """For each horizontal label, the detection that fits it best and a weight from 0 to 1."""
         own = self.class_numbers(classes)
-        quick = dataclasses.replace(self, config=override(self.config, {"detect.mirror": False}))
+        quick = self.with_settings({"detect.mirror": False})
         found = quick.predict_many([sample.image for sample in samples], 0, on_progress)
         return [
             hints_for(sample.objects.hboxes, own[sample.objects.labels], detections)
