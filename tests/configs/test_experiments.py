@@ -20,12 +20,13 @@ def trainings(monkeypatch):
         (workdir := Path(options["workdir"])).mkdir()
         aps = {"ap": 0.2, "ap50": 0.5 + int(options["seed"]) / 10, "ap75": 0.1}
         scores = aps | {"per_class": {"plane": aps}, "angle_error": 3.0}
-        (workdir / runs.SCORES).write_text(json.dumps(scores))
         rows = (
             {"step": step, "loss/box": 1, "loss/consistency": 1 / step, "watch/squares": 1 / step}
             for step in range(1, 11)
         )
         (workdir / runs.METRICS).write_text("".join(json.dumps(row) + "\n" for row in rows))
+        # Last and whole, as a real run writes it: the table is rewritten while others train.
+        runs.write_whole(workdir / runs.SCORES, json.dumps(scores).encode())
         return experiments.subprocess.CompletedProcess(call, 0)
 
     monkeypatch.setattr(experiments.subprocess, "run", train)
