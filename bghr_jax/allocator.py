@@ -41,3 +41,9 @@ def lay_out_heap() -> None:
     # buffer while that is free, and gigabytes are taken a second time.
     gap, _fence = libc.valloc(ctypes.c_size_t(size.value // 8)), libc.valloc(_FENCE)
     libc.free(gap)
+
+
+def give_back() -> None:
+    """Frees the pages of the heap's holes. Its end, where scratch buffers go, is kept."""
+    if _GLIBC:
+        ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(_HEAP))

@@ -1,5 +1,7 @@
 """Process-wide settings that make JAX quick to start and to run."""
 
+import functools
+
 import jax
 
 from bghr_jax import allocator
@@ -19,3 +21,15 @@ def prepare_for_training() -> None:
     # A queued step would take its scratch buffer before the one ahead has given its own back.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     allocator.lay_out_heap()
+    _tidy_after_compiling()
+
+
+@functools.cache
+def _tidy_after_compiling() -> None:
+    """Compiling a large step leaves half a gigabyte of holes."""
+
+    def on_event(event: str, duration_secs: float, **_: str | int) -> None:
+        if event.endswith("/backend_compile_duration") and duration_secs > 1:
+            allocator.give_back()
+
+    jax.monitoring.register_event_duration_secs_listener(on_event)

@@ -1,4 +1,4 @@
-"""Matrix products on a CPU, which bfloat16 factors make twice as fast where it has them."""
+"""Matrix products on a CPU, and their gradients, in the forms that XLA runs fastest."""
 
 import jax
 import jax.numpy as jnp
@@ -7,14 +7,14 @@ from jaxtyping import Array, Float
 
 from bghr_jax.models.steering import stored
 
-_SHORTEST_SIDE = 64  # below this, rounding the factors costs more than it saves
+_SHORTEST_SIDE = 64  # below this, rounding or copying a factor costs more than it saves
 
 
 def matmul(
     a: Float[Array, "*batch m k"], b: Float[Array, "*batch k n"], factors: DTypeLike
 ) -> Float[Array, "*batch m n"]:
     """`a @ b`, summed in float32. Factors may be rounded to that type, in the gradient too."""
-    if factors == jnp.float32 or min(*a.shape[-2:], b.shape[-1]) < _SHORTEST_SIDE:
+    if min(*a.shape[-2:], b.shape[-1]) < _SHORTEST_SIDE:
         return a.astype(jnp.float32) @ b.astype(jnp.float32)
     types = a.dtype, b.dtype
 
@@ -24,7 +24,7 @@ def matmul(
 
     def backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
         (a, b), g = saved, stored(cotangent.astype(factors))
-        # XLA has no such product with a transposed left factor, so the narrower one is copied.
+        # A transposed left factor would halve the speed, so the narrower one is copied.
         if a.shape[-1] <= g.shape[-1]:
             by_b = _dot("...km,...mn->...kn", _transposed(a), g)
         else:
@@ -42,4 +42,5 @@ def _dot(axes: str, a: Array, b: Array) -> Array:
 
 def _transposed(x: Array) -> Array:
     """Through integers, which XLA moves without widening them."""
-    return stored(stored(stored(x.view(jnp.uint16)).mT).view(x.dtype))
+    bits = x if x.dtype == jnp.float32 else stored(x.view(jnp.uint16))
+    return stored(stored(bits.mT).view(x.dtype))

@@ -80,7 +80,8 @@ def build_step(method: Method, network: Network, config: Config, steps: int) -> 
 
 def replicate(tree: Any) -> Any:
     """Places a step's inputs as it places its outputs, or the second step would compile again."""
-    return jax.device_put(tree, _sharding())
+    # On a CPU the first result may share NumPy's memory, which cannot be donated.
+    return jax.device_put(jax.device_put(tree, _sharding()), may_alias=False)
 
 
 def shard(batch: Batch) -> Batch:
