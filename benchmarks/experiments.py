@@ -23,7 +23,6 @@ from bghr_jax import runs
 from bghr_jax.cli.settings import add_overrides, gather_overrides, overrides_from
 from bghr_jax.config import PRESETS, check, flatten, load_config, override
 from bghr_jax.errors import InputError
-from bghr_jax.evaluation import read_history
 from bghr_jax.report import pages
 from bghr_jax.supervision import build_method
 
@@ -100,7 +99,7 @@ def figures_of(workdir: Path) -> dict[str, float]:
     figures |= {f"ap50/{name}": 100 * row["ap50"] for name, row in scores["per_class"].items()}
     if scores["angle_error"] is not None:
         figures["angle_error"] = scores["angle_error"]
-    history = read_history(workdir)
+    history = runs.read_history(workdir)
     for key in COLUMNS:
         if shares := [row[key] for row in history if key in row]:
             figures[key] = 100 * statistics.fmean(shares[-len(shares) // 10 :])
@@ -141,7 +140,7 @@ def loss_curves(experiments: Sequence[Experiment], seeds: Sequence[int]) -> dict
     """Figure 4: each loss of each config's first finished seed, as steps and values."""
     curves: dict[str, dict] = {title: {} for title in LOSSES}
     for e in experiments:
-        history = [row for workdir in e.finished(seeds)[:1] for row in read_history(workdir)]
+        history = [row for workdir in e.finished(seeds)[:1] for row in runs.read_history(workdir)]
         for title, terms in LOSSES.items():
             if rows := [row for row in history if terms[-1] in row]:
                 points = [(row["step"], sum(row.get(term, 0) for term in terms)) for row in rows]

@@ -26,14 +26,15 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from bghr_jax import cli, runs
 from bghr_jax.config import Config, load_config, override
 from bghr_jax.data import scenes
-from bghr_jax.evaluation import read_history
 
 # Children are forked with the libraries loaded, which halves the cost of a trial.
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["bghr_jax.training.trainer", "bghr_jax.training.closing"])
+_CONTEXT.set_forkserver_preload(["bghr_jax.training.loop", "bghr_jax.training.closing"])
 _SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 _KILLED_IN = "killed in: "
 _PHASES = {  # the innermost of these functions names a moment
@@ -90,7 +91,9 @@ def start(argv: Sequence[str], output: Path, *preparations: Callable[[], object]
 
 def outcome(workdir: Path) -> tuple[bytes, bytes, list[dict[str, Any]]]:
     """What must not depend on kills: the weights, the scores and the log, less its timings."""
-    rows = [{k: v for k, v in row.items() if "time/" not in k} for row in read_history(workdir)]
+    rows = [
+        {k: v for k, v in row.items() if "time/" not in k} for row in runs.read_history(workdir)
+    ]
     return (workdir / runs.WEIGHTS).read_bytes(), (workdir / runs.SCORES).read_bytes(), rows
 
 
@@ -198,6 +201,7 @@ def _child(
         for prepare in preparations:
             prepare()
         status = cli.main(argv)
+    jax.distributed.shutdown()  # a forked child skips JAX's exit hook, where hosts wait
     print(f"CPU seconds: {time.process_time()}", flush=True)
     sys.exit(status)
 

@@ -147,7 +147,7 @@ def check(config: Config) -> None:
     flat, network, tiling = flatten(config), config.network, config.tiling
     positive = (
         "tiling.size tiling.fit augment.crop augment.zoom network.width network.levels "
-        "method.reach method.cells train.batch_size train.accumulate train.epochs train.steps "
+        "method.reach train.batch_size train.accumulate train.epochs train.steps "
         "train.learning_rate train.clip_norm train.checkpoint_seconds "
         "detect.candidates detect.corrected_share detect.most_boxes"
     )

@@ -1,9 +1,8 @@
 """Scoring a detector on labelled images, and the page that shows the result."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -97,9 +96,9 @@ def write_report(
         title=workdir.resolve().name,
         classes=detector.classes,
         scaling=detector.scaling,
-        history=read_history(workdir),
-        samples=result.samples if result.scores else [],
-        detections=result.detections if result.scores else [],
+        history=runs.read_history(workdir),
+        samples=result.samples,
+        detections=result.detections,
         scores=result.scores,
         facts={"Method": detector.config.method.name, **facts},
     )
@@ -113,12 +112,6 @@ def write_picture(path: Path, detector: Detector, result: Evaluation) -> None:
         found = found.take(found.scores >= detector.config.detect.confident)
         pictures.append(draw_detections(detector, sample, found, _PICTURE_SIDE / max(sample.size)))
     draw.save_picture(path, draw.contact_sheet(pictures))
-
-
-def read_history(workdir: Path) -> list[dict[str, Any]]:
-    """The rows of the run's log. One that a kill cut short is left out."""
-    path = workdir / runs.METRICS
-    return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
 
 
 def logged(scores: metrics.Scores) -> dict[str, float]:

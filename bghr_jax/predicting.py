@@ -6,6 +6,7 @@ from pathlib import Path
 from bghr_jax.data import files, writing
 from bghr_jax.data.decoding import read_header
 from bghr_jax.data.destination import Destination
+from bghr_jax.data.formats import geojson
 from bghr_jax.data.images import find_images, open_image
 from bghr_jax.data.records import Detections, Sample
 from bghr_jax.errors import InputError
@@ -33,6 +34,8 @@ def predict_files(
     """The images that were done, and a message for each that was not."""
     writing.check_detections_output(images, detector.classes, out, format)
     Destination(out, "detections").check(map(_picture_name, images if pictures else ()))
+    off_the_map = _off_the_map(images) if format == "geojson" else {}
+    images = {name: path for name, path in images.items() if name not in off_the_map}
     failed: dict[int, Exception] = {}
     found = detector.predict_many(list(images.values()), min_score, on_progress, failed.__setitem__)
     done = [
@@ -40,16 +43,28 @@ def predict_files(
         for index, ((name, path), one) in enumerate(zip(images.items(), found, strict=True))
         if index not in failed
     ]
-    samples, problems = [sample for sample, _ in done], list(map(str, failed.values()))
+    samples, problems = [sample for sample, _ in done], [*map(str, failed.values())]
+    problems += off_the_map.values()
     try:
         writing.write_detections(samples, detector.classes, out, format)
-    except InputError as error:  # images that cannot be placed on a map; the others are written
+    except InputError as error:  # boxes that cannot be placed on the globe; the rest are written
         problems.append(str(error))
     if pictures:
         with Destination(out, "detections") as destination:
             for sample, one in done:
                 destination.write(_picture_name(sample.name), _picture(detector, sample, one))
     return samples, problems
+
+
+def _off_the_map(images: Mapping[str, Path]) -> dict[str, str]:
+    """Why each image that has no place on a map has none."""
+    reasons = {}
+    for name, path in images.items():
+        try:
+            geojson.pixels_to_degrees(path)
+        except InputError as error:
+            reasons[name] = str(error)
+    return reasons
 
 
 def _picture_name(name: str) -> str:

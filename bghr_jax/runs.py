@@ -89,6 +89,12 @@ def read_weights(workdir: Path) -> Variables:
         ) from error
 
 
+def read_history(workdir: Path) -> list[dict[str, Any]]:
+    """The rows of the run's log. One that a kill cut short is left out."""
+    path = workdir / METRICS
+    return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
+
+
 def newest_run() -> Path:
     trained = list(RUNS.glob(f"*/{WEIGHTS}"))
     if not trained:

@@ -10,6 +10,7 @@ import numpy as np
 from bghr_jax import geometry
 from bghr_jax.data import files
 from bghr_jax.data.destination import Destination
+from bghr_jax.data.formats.shapes import class_numbers
 from bghr_jax.data.images import PixelScaling, open_image
 from bghr_jax.data.records import Dataset, Sample
 from bghr_jax.data.writing import check_labels_output, write_labels
@@ -26,6 +27,15 @@ def hold_degenerate(sample: Sample) -> Sample:
     objects = sample.objects
     ignore = objects.ignore | (geometry.polygon_area(objects.quads) < 1e-6)
     return dataclasses.replace(sample, objects=dataclasses.replace(objects, ignore=ignore))
+
+
+def unknown_classes(
+    samples: Sequence[Sample], classes: Sequence[str], known: Sequence[str]
+) -> list[str]:
+    """Those of the `classes` that have labels to refine, and are not among the `known`."""
+    used = {label for s in samples for label in s.objects.labels[~s.objects.ignore].tolist()}
+    numbers = class_numbers(classes, known)
+    return [classes[label] for label in sorted(used) if numbers[label] < 0]
 
 
 def check_output(dataset: Dataset, out: Path, format: str, inputs: Sequence[Path | None]) -> None:

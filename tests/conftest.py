@@ -44,7 +44,7 @@ def tiny_config(tmp_path_factory):
 def tiny_run(tiny_config, tmp_path_factory):
     """A finished run that finds objects. Copy it before changing it."""
     from bghr_jax.cli.terminal import Terminal
-    from bghr_jax.training.loop import train
+    from bghr_jax.training.run import train
 
     workdir = tmp_path_factory.mktemp("run")
     with contextlib.redirect_stdout(io.StringIO()):

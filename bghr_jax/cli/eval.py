@@ -38,7 +38,8 @@ def run(args: argparse.Namespace) -> int:
     if turn is not None:
         terminal.say(f"Median error in following a turn of 30 degrees: {turn:.1f} degrees")
     if args.json:
-        write_json(args.json, scores.to_json() | {"turn_error": turn})
+        # The first key tells our file from the run's own scores, which must not be replaced.
+        write_json(args.json, {"turn_error": turn} | scores.to_json())
     return 0
 
 
@@ -48,11 +49,15 @@ def _score_results(args: argparse.Namespace, terminal: "Terminal") -> "Scores":
     from bghr_jax.data.reading import select_split
 
     dataset = dataset_from(args, need_images=False, for_scoring=True)
-    _, samples = select_split(dataset, args.split, _DEFAULT_SPLITS)
+    split, samples = select_split(dataset, args.split, _DEFAULT_SPLITS)
     names = [sample.name for sample in samples]
     found = read_results(args.results, names, dataset.classes, terminal.warn)
     truth = [sample.objects for sample in samples]
-    return metrics.score(truth, found, dataset.classes, args.protocol, args.ap)
+    terminal.say(f"Scoring {args.results} on the {len(samples):,} images of the split {split}")
+    scores = metrics.score(truth, found, dataset.classes, args.protocol, args.ap)
+    if not scores.per_class:
+        raise _nothing_to_score(split)
+    return scores
 
 
 def _score_run(args: argparse.Namespace, terminal: "Terminal") -> tuple["Scores", float | None]:
@@ -62,11 +67,7 @@ def _score_run(args: argparse.Namespace, terminal: "Terminal") -> tuple["Scores"
 
     detector = detector_from(args)
     stored = detector.config.data
-    if args.data or args.labels or args.images:
-        images = args.images or (None if args.data else stored.images)
-        dataset = sources.read_data(args.data or stored.path, args.labels, images)
-    else:
-        dataset = sources.read_validation_data(stored)
+    dataset = sources.read_validation_data(stored, args.data, args.labels, args.images)
     dataset = with_classes(dataset, detector.classes)
     for warning in dataset.warnings:
         terminal.warn(warning)
@@ -75,22 +76,23 @@ def _score_run(args: argparse.Namespace, terminal: "Terminal") -> tuple["Scores"
     with terminal.bar("Detecting", len(samples)) as advance:
         result = evaluation.evaluate(detector, samples, args.protocol, args.ap, advance)
     if result.scores is None:
-        raise InputError(
-            f"the split {split} has no labelled object to score. For a submission, "
-            "use `bghr predict --format task1 --min-score 0`."
-        )
+        raise _nothing_to_score(split)
     page = args.workdir / f"report-{files.safe_name(split)}.html"
     turn = evaluation.turn_error(detector, samples)
     facts = {"Split": split, **evaluation.turn_facts(turn)}
-    source = args.data or stored.val_path or stored.path
-    if Path(source or "").resolve() == Path(stored.path or "").resolve():
-        trained = {sample.image for sample in sources.training_split(dataset, stored)}
-        if seen := sum(sample.image in trained for sample in samples):
-            facts["Warning"] = f"the run was trained on {seen:,} of these images, which flatters it"
-            terminal.warn(facts["Warning"])
+    if seen := sources.count_trained_on(samples, stored):
+        facts["Warning"] = f"the run was trained on {seen:,} of these images, which flatters it"
+        terminal.warn(facts["Warning"])
     try:
         evaluation.write_report(page, args.workdir, detector, result, facts)
         terminal.say(f"Report: {page}")
     except OSError as error:  # a run folder may be someone else's
         terminal.warn(f"no report was written: {error}")
     return result.scores, turn
+
+
+def _nothing_to_score(split: str) -> InputError:
+    return InputError(
+        f"the split {split} has no labelled object to score. For a submission, "
+        "use `bghr predict --format task1 --min-score 0`."
+    )

@@ -38,9 +38,7 @@ def run(args: argparse.Namespace) -> int:
     samples = list(map(upgrading.hold_degenerate, distinct_samples(dataset.splits.values())))
     if args.workdir:
         detector = bghr_jax.load(args.workdir)
-        used = {label for s in samples for label in s.objects.labels[~s.objects.ignore].tolist()}
-        numbers = detector.class_numbers(dataset.classes)
-        if unknown := [dataset.classes[label] for label in sorted(used) if numbers[label] < 0]:
+        if unknown := upgrading.unknown_classes(samples, dataset.classes, detector.classes):
             terminal.warn(f"{args.workdir} was not trained on {abridge(unknown, 5)}: no hints")
         with terminal.bar("Detecting", len(samples)) as advance:
             scaling, hints = detector.scaling, detector.hints(samples, dataset.classes, advance)

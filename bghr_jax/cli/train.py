@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config", metavar="FILE|NAME", help="default: small with --data, else demo")
     add_data_options(parser)
     add("--workdir", type=Path, metavar="DIR", help="the run's folder; default: one under runs/")
-    add("--method", metavar="NAME", help="bghr-swarm, bghr, h2rbox, h2rbox-v2 or fcos")
+    add("--method", metavar="NAME", help="bghr-swarm, bghr, h2rbox, h2rbox-v2, fcos or true-seeds")
     add("--steps", type=int, metavar="N")
     add("--seed", type=int, metavar="N")
     add("--train-split", metavar="NAME", help="default: train; join several as train+val")
@@ -56,7 +56,7 @@ def _train(config: "Config", workdir: Path) -> None:
     from bghr_jax.training import hosts
     from bghr_jax.training.closing import close_run
     from bghr_jax.training.display import Silent
-    from bghr_jax.training.loop import train
+    from bghr_jax.training.run import train
 
     display = Terminal() if hosts.leads() else Silent()
     scores = close_run(workdir, *train(config, workdir, display), display)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from bghr_jax.geometry.boxes import quad_to_hbox
+from bghr_jax.geometry.boxes import hbox_to_quad, quad_to_hbox
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +40,12 @@ class Objects:
     @property
     def rotated(self) -> Bool[np.ndarray, " n"]:
         return ~np.isnan(self.quads[:, 0, 0])
+
+    @property
+    def outlines(self) -> Float[np.ndarray, "n 4 2"]:
+        """Each object's rotated shape, or else the corners of its horizontal box."""
+        upright = hbox_to_quad(self.hboxes)
+        return np.where(self.rotated[:, None, None], self.quads, upright).astype(float)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,7 +43,7 @@ def read_sources(config: DataConfig, warn: Callable[[str], object]) -> Sources:
     leading = [name for name in config.classes if name in dataset.classes]
     classes = [c for c in dict.fromkeys([*leading, *dataset.classes]) if not is_dont_care(c)]
     held_out = dataset = with_classes(dataset, classes)
-    train = training_split(dataset, config)
+    train = _training_split(dataset, config)
     if config.val_path or config.val_labels:
         held_out = with_classes(read_validation_data(config), classes)
     for warning in dict.fromkeys(dataset.warnings + held_out.warnings):
@@ -61,14 +61,29 @@ def scored_splits(dataset: Dataset, config: DataConfig) -> tuple[str, ...]:
     return ("test", "val") if trained_on_val and _test_has_labels(dataset) else ("val", "test")
 
 
-def training_split(dataset: Dataset, config: DataConfig) -> list[Sample]:
-    return select_split(dataset, _train_split(dataset, config), ("train",))[1]
-
-
-def read_validation_data(config: DataConfig) -> Dataset:
+def read_validation_data(
+    config: DataConfig,
+    path: str | None = None,
+    labels: str | None = None,
+    images: str | None = None,
+) -> Dataset:
+    """The data at `path`, or else what the run is scored on. Given places replace stored ones."""
+    if path:
+        return read_data(path, labels, images)
     if config.val_path:
-        return read_data(config.val_path, config.val_labels, None)
-    return read_data(config.path, config.val_labels or config.labels, config.images)
+        return read_data(config.val_path, labels or config.val_labels, images)
+    labels = labels or config.val_labels or config.labels
+    return read_data(config.path, labels, images or config.images)
+
+
+def count_trained_on(samples: Sequence[Sample], config: DataConfig) -> int:
+    """How many of the images are files of the training split, if that can still be read."""
+    try:
+        dataset = read_data(config.path, config.labels, config.images, for_scoring=False)
+        trained = {sample.image.resolve() for sample in _training_split(dataset, config)}
+    except (InputError, OSError):
+        return 0
+    return sum(sample.image.resolve() in trained for sample in samples)
 
 
 def read_data(
@@ -78,6 +93,10 @@ def read_data(
         raise InputError("say where the data set is with --data")
     source = _generated() if path == GENERATED else path
     return read_dataset(source, labels=labels, images=images, for_scoring=for_scoring)
+
+
+def _training_split(dataset: Dataset, config: DataConfig) -> list[Sample]:
+    return select_split(dataset, _train_split(dataset, config), ("train",))[1]
 
 
 def _validation_split(dataset: Dataset, config: DataConfig, train: list[Sample]) -> list[Sample]:

@@ -42,7 +42,9 @@ class Tile(NamedTuple):
         return (boxes - self._origin) * self._factors
 
     def boxes_to_image(self, boxes: Float[np.ndarray, "n 5"]) -> Float[np.ndarray, "n 5"]:
-        return boxes / self._factors + self._origin
+        boxes = boxes / self._factors + self._origin
+        boxes[:, 4] = boxes[:, 4].clip(-np.pi / 2)  # in float32, that bound is a hair lower
+        return boxes
 
     @property
     def _origin(self) -> Float[np.ndarray, " 5"]:

@@ -106,6 +106,11 @@ def box_to_hbox(boxes: Float[Array, "*batch 5"]) -> Float[Array, "*batch 4"]:
     return xp.stack([cx - dx, cy - dy, cx + dx, cy + dy], axis=-1)
 
 
+def hbox_to_quad(hboxes: Float[Array, "*batch 4"]) -> Float[Array, "*batch 4 2"]:
+    """The four corners, clockwise on screen from the top left."""
+    return hboxes[..., np.array([[0, 1], [2, 1], [2, 3], [0, 3]])]
+
+
 def quad_to_hbox(polygons: Float[Array, "*batch k 2"]) -> Float[Array, "*batch 4"]:
     """The horizontal hull of each polygon."""
     xp = namespace(polygons)

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Float, UInt8
 
 from bghr_jax import runs, runtime
 from bghr_jax.config import Config, check, override
-from bghr_jax.data.formats.shapes import class_key
+from bghr_jax.data.formats.shapes import class_numbers
 from bghr_jax.data.images import PixelScaling, open_image
 from bghr_jax.data.records import Detections, Sample
 from bghr_jax.data.tiles import Tile, tiles_of
@@ -95,18 +95,13 @@ class Detector:
         on_progress: Callable[[float], object] = lambda images: None,
     ) -> list[Float[np.ndarray, "n 6"]]:
         """For each horizontal label, the detection that fits it best and a weight from 0 to 1."""
-        own = self.class_numbers(classes)
+        own = class_numbers(classes, self.classes)
         quick = self.with_settings({"detect.mirror": False})
         found = quick.predict_many([sample.image for sample in samples], 0, on_progress)
         return [
             hints_for(sample.objects.hboxes, own[sample.objects.labels], detections)
             for sample, detections in zip(samples, found, strict=True)
         ]
-
-    def class_numbers(self, names: Sequence[str]) -> Int[np.ndarray, " n"]:
-        """This detector's number for each of the names, however it is spelt, or -1."""
-        numbers = {class_key(name): number for number, name in enumerate(self.classes)}
-        return np.array([numbers.get(class_key(name), -1) for name in names], int)
 
     def _pieces(
         self,

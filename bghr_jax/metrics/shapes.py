@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from bghr_jax.data.records import Detections, Objects
-from bghr_jax.geometry.boxes import box_to_quad, quad_to_box, quad_to_hbox
+from bghr_jax.geometry.boxes import box_to_quad, hbox_to_quad, quad_to_box, quad_to_hbox
 
 
 class Truth(NamedTuple):
@@ -54,7 +54,7 @@ class Found(NamedTuple):
         return cls(
             _image_indices(images),
             np.concatenate([found.labels for found in images]).astype(int),
-            _hbox_to_quad(quad_to_hbox(quads)) if as_hulls else quads,
+            hbox_to_quad(quad_to_hbox(quads)) if as_hulls else quads,
             np.concatenate([np.asarray(found.scores, np.float64) for found in images]),
         )
 
@@ -67,11 +67,4 @@ def _quads(image: Detections | Objects) -> Float[np.ndarray, "n 4 2"]:
     if isinstance(image, Detections):
         boxes = np.asarray(image.boxes, np.float64).reshape(-1, 5)
         return box_to_quad(np.where(np.isinf(boxes), np.nan, boxes))  # NaN quietly matches nothing
-    quads, upright = image.quads.astype(np.float64), ~image.rotated
-    if upright.any():
-        quads[upright] = _hbox_to_quad(image.hboxes[upright].astype(np.float64))
-    return quads
-
-
-def _hbox_to_quad(hboxes: Float[np.ndarray, "n 4"]) -> Float[np.ndarray, "n 4 2"]:
-    return hboxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+    return image.outlines

@@ -11,7 +11,6 @@ import jinja2
 import numpy as np
 from jaxtyping import Float
 
-from bghr_jax.data.formats.shapes import drawn_quads
 from bghr_jax.data.images import PixelScaling
 from bghr_jax.data.records import Dataset, Detections, Objects, Sample
 from bghr_jax.geometry.boxes import box_to_quad, hbox_to_box
@@ -59,18 +58,15 @@ def write_report(
     scores: Scores | None,
     facts: Mapping[str, str],
 ) -> None:
-    """The page of a training or an evaluation. `history` and `samples` may each be empty."""
+    """The page of a training or an evaluation. Without `scores`, it shows no detections."""
     verdicts, galleries, score_charts = None, {}, []
     if scores:
         score_charts = curves.precision_recall_charts(scores.curves)
-    if samples:
         rows = spread(len(samples), _IMAGES_JUDGED)
-        on_hulls = scores.on_hulls if scores else not any(s.objects.rotated.any() for s in samples)
-        verdicts = Verdicts(
-            [samples[row] for row in rows], [detections[row] for row in rows], classes, on_hulls
-        )
-        galleries = {"whole": verdicts.overviews()} | (verdicts.galleries() if scores else {})
-        if scores and len(errors := verdicts.angle_errors):
+        judged = [samples[row] for row in rows], [detections[row] for row in rows]
+        verdicts = Verdicts(*judged, classes, scores.on_hulls)
+        galleries = {"whole": verdicts.overviews()} | verdicts.galleries()
+        if len(errors := verdicts.angle_errors):
             label = f"degrees, over {len(errors):,} found objects"
             axis = charts.axis_over(np.append(errors, 5)) if errors.max() < 50 else _ALL_ANGLES
             score_charts.append(charts.histogram("Angle error", label, errors, axis))
@@ -165,7 +161,7 @@ def _labelled_images(split: Sequence[Sample], classes: Sequence[str], most: int)
     return [
         pictures.overview(
             sample,
-            drawn_quads(sample.objects),
+            sample.objects.outlines,
             sample.objects.labels,
             classes,
             f"{sample.size[0]:,} x {sample.size[1]:,} px · {len(sample.objects):,} labelled",
@@ -183,7 +179,7 @@ def _class_examples(samples: Sequence[Sample], classes: Sequence[str]) -> list[P
         members = np.flatnonzero(labels == label)
         for index in members[spread(len(members), min(6, _CLASSES_PREVIEWED // len(present)))]:
             sample, row = samples[owners[index]], rows[index]
-            quads = drawn_quads(sample.objects[row : row + 1])
+            quads = sample.objects[row : row + 1].outlines
             panels = [[Layer(classes[label], quads, class_colour(label))]]
             detail = f"box {row + 1} of {len(sample.objects)}"
             examples.append(pictures.close_up(sample, panels, classes[label], detail))

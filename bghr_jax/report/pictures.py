@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from bghr_jax.data.decoding import Size, Window, read_header
+from bghr_jax.data.decoding import Size, Window
 from bghr_jax.data.images import PixelScaling, Raster, open_image
 from bghr_jax.data.records import Sample
 from bghr_jax.errors import InputError
@@ -56,7 +56,7 @@ def close_up(
     """A square round all the outlines, with some of their surroundings."""
     corners = np.concatenate([layer.quads for panel in panels for layer in panel])
     cx, cy, w, h, _ = hbox_to_box(quad_to_hbox(corners.reshape(-1, 2)))
-    window = _window(_size(sample, corners), cx, cy, round(max(1.3 * w, 1.3 * h, 32)))
+    window = _window(sample.size, cx, cy, round(max(1.3 * w, 1.3 * h, 32)))
     return Picture(sample, window, _CLOSE_UP_PIXELS, panels, caption, [detail, sample.name])
 
 
@@ -64,13 +64,12 @@ def overview(
     sample: Sample, quads: Quads, labels: Int[np.ndarray, " n"], classes: Sequence[str], detail: str
 ) -> Picture:
     """The whole image with outlines by class; of a large scene, a part that has some."""
-    size = _size(sample, quads)
-    cx, cy = quads[len(quads) // 2].mean(axis=0) if len(quads) else np.array(size) / 2
-    window = _window(size, cx, cy, _MAX_OVERVIEW_SIDE)
+    cx, cy = quads[len(quads) // 2].mean(axis=0) if len(quads) else np.array(sample.size) / 2
+    window = _window(sample.size, cx, cy, _MAX_OVERVIEW_SIDE)
     hulls = quad_to_hbox(quads)
     in_sight = ((hulls[:, 2:] >= window[:2]) & (hulls[:, :2] <= window[2:])).all(axis=1)
     rows = np.flatnonzero(in_sight)[:_MAX_OUTLINES]
-    if in_sight.sum() > _MAX_OUTLINES or max(size) > _MAX_OVERVIEW_SIDE:
+    if in_sight.sum() > _MAX_OUTLINES or max(sample.size) > _MAX_OVERVIEW_SIDE:
         detail += " · shown in part"
     layers = [
         Layer(classes[label], quads[rows[labels[rows] == label]], class_colour(label))
@@ -94,17 +93,6 @@ def embed(pictures: Sequence[Picture], scaling: PixelScaling) -> None:
 def spread(count: int, most: int) -> Int[np.ndarray, " m"]:
     """At most `most` of `count` indices, evenly spaced from the first to the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
-
-
-def _size(sample: Sample, quads: Quads) -> Size:
-    """Labels that were read without their images may give no size; then the boxes set one."""
-    if all(sample.size):
-        return sample.size
-    try:
-        return read_header(sample.image)[0]
-    except InputError:
-        width, height = quads.max(axis=(0, 1), initial=0) + _CLOSE_UP_PIXELS
-        return int(width), int(height)
 
 
 def _window(size: Size, cx: float, cy: float, side: int) -> Window:

@@ -37,10 +37,7 @@ class MethodConfig:
     minimum: Minimum = "batch"
     crop: bool = False
     consistency_weight: float | None = None
-    flip_share: float = 0.05
-    cells: int = 8
-    trust: float = 2.0
-    corrector: bool = True
+    corrector: bool = True  # of `bghr-swarm`
 
 
 @dataclasses.dataclass(frozen=True)

@@ -47,7 +47,7 @@ def _write(
     from bghr_jax.training.logs import Log  # slow to load, and a closed run does not need it
 
     (workdir / runs.SCORES).unlink(missing_ok=True)
-    history = evaluation.read_history(workdir)
+    history = runs.read_history(workdir)
     if result.scores and history and "loss" in history[-1]:
         last = {"step": history[-1]["step"], **evaluation.logged(result.scores)}
         Log(workdir, [*history, last]).close()

@@ -8,7 +8,6 @@ import numpy as np
 from bghr_jax import runs
 from bghr_jax.checkpoint import Checkpoints
 from bghr_jax.errors import InputError
-from bghr_jax.evaluation import read_history
 from bghr_jax.training import hosts
 from bghr_jax.training.logs import Log, Row
 from bghr_jax.training.snapshot import Snapshot
@@ -26,7 +25,7 @@ class Keeper:
         if hosts.leads():
             # Scoring follows a step's checkpoint, so a run resumed there scores again.
             (workdir / runs.SCORES).unlink(missing_ok=True)
-            rows = read_history(workdir)
+            rows = runs.read_history(workdir)
             self._log = Log(workdir, [r for r in rows if r["step"] + ("loss" not in r) <= step])
             self._checkpoints = Checkpoints(workdir / runs.CHECKPOINTS)
 

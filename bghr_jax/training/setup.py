@@ -9,7 +9,7 @@ from flax import traverse_util
 
 from bghr_jax import refining, runs
 from bghr_jax.config import Config, check, flatten, override
-from bghr_jax.data.formats.shapes import class_key
+from bghr_jax.data.formats.shapes import class_numbers
 from bghr_jax.data.images import fit_scaling
 from bghr_jax.data.records import Sample
 from bghr_jax.data.sources import Sources
@@ -52,8 +52,7 @@ def first_variables(network: Network, run: runs.Run) -> Variables:
     source = Path(config.train.start_from)
     weights = traverse_util.flatten_dict(runs.read_weights(source))
     earlier = {path[1:]: value for path, value in weights.items()}  # frozen then or not
-    columns = {class_key(name): i for i, name in enumerate(runs.read_run(source).classes)}
-    old = np.array([columns.get(class_key(name), -1) for name in run.classes])
+    old = class_numbers(run.classes, runs.read_run(source).classes)
 
     def inherit(path: tuple, fresh: np.ndarray) -> np.ndarray:
         value = earlier.get(path[1:], fresh)

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 import pytest
 
-from bghr_jax import evaluation
+from bghr_jax import evaluation, runs
 from bghr_jax.cli import main
-from bghr_jax.config import Config
+from bghr_jax.config import Config, override
 from bghr_jax.data.formats import dota
 from bghr_jax.data.images import PixelScaling
 from bghr_jax.data.reading import read_dataset
@@ -126,3 +126,41 @@ def test_scoring_the_training_images_says_so(here, capsys):
     assert "trained on" not in capsys.readouterr().err
     scores("--split", "train")
     assert "trained on 32 of these images" in capsys.readouterr().err
+
+
+def with_stored_data(**changes):
+    run = runs.read_run(workdir := Path("runs/tiny"))
+    config = override(run.config, {f"data.{name}": value for name, value in changes.items()})
+    runs.write_run(workdir, dataclasses.replace(run, config=config))
+
+
+@pytest.mark.parametrize("train_split", [None, "train"])
+def test_labels_of_held_out_images_alone_are_not_called_trained_on(
+    here, tiny_config, capsys, train_split
+):
+    with_stored_data(train_split=train_split)
+    assert scores("--labels", f"{tiny_config.data.path}/val/labelTxt")["ap50"] > 0.05
+    assert "trained on" not in capsys.readouterr().err
+
+
+def test_moved_images_are_scored_on_the_run_s_own_labels(here):
+    expected = scores("--data", "val")
+    Path("val/labelTxt").rename("truth")
+    Path("val/images").rename("moved")
+    with_stored_data(path="val", labels="truth", images="val/images")
+    assert scores("--images", "moved") == expected
+
+
+def test_results_for_a_split_with_no_labels_get_no_score(tmp_path, capsys):
+    row = lf.joined(lf.QUADS[0])
+    tree = {"data/train/images/a.png": None, "data/train/labelTxt/a.txt": f"{row} ship 0"}
+    tree |= {"data/test/images/b.png": None, "out/Task1_ship.txt": f"b 1 {row}"}
+    lf.lay_out(tmp_path, tree)
+    assert main(["eval", f"--results={tmp_path}/out", f"--data={tmp_path}/data"]) == 2
+    assert "the split test has no labelled object" in capsys.readouterr().err
+
+
+def test_the_run_s_own_scores_are_not_replaced(here):
+    own = json.dumps({key: v for key, v in scores().items() if key != "turn_error"})
+    (path := Path("runs/tiny", runs.SCORES)).write_text(own)
+    assert main(["eval", "--json", str(path)]) == 2 and path.read_text() == own

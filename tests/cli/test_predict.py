@@ -102,7 +102,8 @@ def test_a_scene_read_by_window_lands_on_the_map(predict, detector, monkeypatch,
         file.write(scene.transpose(2, 0, 1))
     monkeypatch.setattr(decoding, "_WINDOWED_ABOVE", 0)
     assert predict("--format", "geojson") == 2
-    assert "a.png: GeoJSON needs a georeferenced image" in capsys.readouterr().err
+    out, err = capsys.readouterr()
+    assert "a.png: GeoJSON needs a georeferenced image" in err and "in 1 images" in out
     features = json.loads(Path("out/b.geojson").read_text())["features"]
     centres = np.array([f["geometry"]["coordinates"][0][:4] for f in features]).mean(1)
     pixels = (centres - (10, 50)) / (1e-5, -1e-5)
@@ -146,7 +147,8 @@ def test_an_image_far_larger_than_any_in_training_is_not_shrunk_to_fit(predict, 
     assert "tiled as scenes: b." in capsys.readouterr().err
     as_a_scene = len(rows("out/labelTxt/b.txt"))
     assert predict("--config.tiling.fit=128", "--config.tiling.image_sides=") == 0
-    assert not capsys.readouterr().err and len(rows("out/labelTxt/b.txt")) != as_a_scene
+    assert "tiled as scenes" not in capsys.readouterr().err
+    assert len(rows("out/labelTxt/b.txt")) != as_a_scene
     assert predict() == 0 and "add --config.tiling.fit=128" in capsys.readouterr().err
 
 

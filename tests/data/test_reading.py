@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from bghr_jax.data.formats.shapes import class_numbers
 from bghr_jax.data.reading import read_dataset, select_split, with_classes
 from bghr_jax.data.summary import summarise
 from bghr_jax.errors import InputError
@@ -303,3 +304,8 @@ def test_sizes_follow_exif_and_labels_must_agree(tmp_path):
 def test_real_data_reads_as_it_lies(real_data, path, options, images, objects, rotated):
     summary = summarise(read_dataset(real_data / path, **options))
     assert [summary[key] for key in ("images", "objects", "rotated")] == [images, objects, rotated]
+
+
+def test_class_names_match_exactly_and_else_however_they_are_spelt():
+    names, among = ["Car", "car", "STORAGE TANK", "aardvark"], ["storage-tank", "Car", "car"]
+    assert class_numbers(names, among).tolist() == [1, 2, 0, -1]

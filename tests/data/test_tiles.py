@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bghr_jax.data.records import Objects, Sample
-from bghr_jax.data.tiles import Tiling, tiles_of, training_tiles
+from bghr_jax.data.tiles import Tile, Tiling, tiles_of, training_tiles
 
 
 def test_dota_windows_step_by_824_and_end_at_the_border():
@@ -23,3 +23,8 @@ def test_every_label_of_any_size_is_learnt_from_some_tile(seed):
     tiles = training_tiles([Sample("a", Path("a.png"), size, objects)] * 2, tiling)
     assert {row for tile in tiles for row in tile.rows[~tile.cut]} == set(range(120))
     assert max(max(tile.tile.size) for tile in tiles) <= 128
+
+
+def test_an_upright_box_keeps_an_angle_in_range_when_it_is_widened():
+    boxes = np.array([[5, 5, 4, 2, -np.pi / 2]], np.float32)
+    assert Tile((0, 0, 9, 9), (9, 9)).boxes_to_image(boxes)[0, 4].item() == -np.pi / 2

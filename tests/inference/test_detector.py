@@ -8,13 +8,8 @@ def test_an_oblong_image_and_its_mirror_image_get_mirrored_boxes_on_the_objects(
     detector = load(tiny_run).with_settings({"tiling.size": 256, "tiling.usual_tile": (192, 128)})
     image, objects = scenes.generate(seed=3, size=192)
     found, flipped = detector.predict_many([image[:128], image[:128, ::-1]], min_score=0.2)
+    truth = geometry.quad_to_box(objects.quads)
     back = flipped.boxes * [-1, 1, 1, 1, -1] + [192, 0, 0, 0, 0]
     np.testing.assert_allclose(flipped.scores, found.scores, atol=1e-3)
     assert (geometry.rotated_iou(back, found.boxes) > 0.99).all()
-    assert geometry.rotated_iou(found.boxes[0], geometry.quad_to_box(objects.quads)).max() > 0.5
-
-
-def test_class_names_match_however_they_are_spelt(tiny_run):
-    detector = load(tiny_run)
-    names = [name.upper().replace("-", " ") for name in detector.classes]
-    assert detector.class_numbers([*names, "aardvark"]).tolist() == [*range(len(names)), -1]
+    assert geometry.rotated_iou(found.boxes[:, None], truth).max() > 0.5

@@ -162,13 +162,12 @@ def test_report_on_hulls_claims_no_angles(path, samples):
     assert f"Good: {sum(len(sample.objects) - 1 for sample in samples)} " in page
 
 
-@pytest.mark.parametrize("shown", [0, 2])
-def test_report_without_validation_says_so(path, samples, shown):
-    page = report(path, samples[:shown], scores=None, history=[{"step": 1, "loss": 2.0}])
+def test_report_without_validation_says_so(path, samples):
+    page = report(path, samples, scores=None, history=[{"step": 1, "loss": 2.0}])
     assert "Nothing was scored" in page
     assert "Total loss" in page
     assert "AP50" not in text(page)
-    assert page.count("<image ") == shown
+    assert "<image " not in page
 
 
 def test_report_of_a_detector_that_finds_nothing(path, samples):
@@ -199,13 +198,6 @@ def test_outlines_stand_alone_where_the_image_is_missing(path, samples):
     assert "image could not be read" in page
     assert "<polygon" in page
     assert "<image " not in page
-
-
-def test_labels_that_give_no_image_size(path, samples):
-    unsized = dataclasses.replace(samples[0], size=(0, 0))
-    assert report(path, [unsized]) == report(path, samples[:1])
-    page = report(path, [dataclasses.replace(unsized, image=path.with_name("absent.png"))])
-    assert min(map(int, re.findall(r'viewBox="0 0 (\d+)', page))) >= 32
 
 
 def test_preview_counts_each_class_in_each_split(path, samples):

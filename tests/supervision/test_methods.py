@@ -13,12 +13,11 @@ from bghr_jax import runs
 from bghr_jax.config import Config, load_config, override
 from bghr_jax.data import scenes
 from bghr_jax.errors import InputError
-from bghr_jax.evaluation import read_history
 from bghr_jax.inference.tile import TileDetector
 from bghr_jax.supervision import MethodConfig, assign, build_method, labels, mine
 from bghr_jax.supervision.records import Grid
 from bghr_jax.training.display import Silent
-from bghr_jax.training.loop import train
+from bghr_jax.training.run import train
 from tests.supervision.scenery import TINY_SETTINGS, places, targets, weights
 
 MANUAL = Path(__file__).parents[2] / "docs" / "extending.md"
@@ -99,7 +98,7 @@ def test_the_manual_s_new_method_trains(own_folder):
     }
     train(override(config, TINY_SETTINGS | changes), workdir := own_folder / "run", Silent())
     assert runs.read_run(workdir).config.method.name == "ellipse"
-    assert [row["loss/box"] > 0 for row in read_history(workdir)] == [True, True]
+    assert [row["loss/box"] > 0 for row in runs.read_history(workdir)] == [True, True]
 
 
 def test_a_missing_or_unfinished_method_says_what_to_do(own_folder):

@@ -12,9 +12,9 @@ from benchmarks import kills
 from bghr_jax import runs
 from bghr_jax.config import override
 from bghr_jax.errors import InputError
-from bghr_jax.evaluation import read_history
-from bghr_jax.training import loop, step, trainer
+from bghr_jax.training import loop, step
 from bghr_jax.training.display import Silent
+from bghr_jax.training.run import train as train_run
 
 CROWD = [(x, y, x + 2, y + 1.5, "ant") for x in range(0, 90, 2) for y in range(0, 90, 2)]
 IMAGES = {
@@ -60,10 +60,10 @@ def trained(unbroken, tmp_path_factory):
 
     chex.clear_trace_counter()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trainer, "build_step", build_step)
+        patch.setattr(loop, "build_step", build_step)
         # One compilation for the crowd's tile, and one for all the others.
         patch.setattr(step, "augment", chex.assert_max_traces(step.augment, n=2))
-        detector, _ = loop.train(config, root / "run", Silent())
+        detector, _ = train_run(config, root / "run", Silent())
     return root, config, detector, calls
 
 
@@ -74,7 +74,7 @@ def test_every_label_and_every_image_reaches_the_step(trained):
     seen = {(*b.extents.ravel().tolist(), int(b.targets.present.sum())) for b in batches}
     assert {(96, 96, 2025), (80, 70, 0), (3, 2, 1), (96, 9, 1), (33, 96, 1)} <= seen
     assert any(b.targets.ignore.any() and b.extents.ravel()[0] == 33 for b in batches)
-    assert [row["step"] for row in read_history(root / "run")] == list(range(1, 13))
+    assert [row["step"] for row in runs.read_history(root / "run")] == list(range(1, 13))
 
 
 def test_accumulating_steps_by_the_mean_of_the_gradients(trained):
@@ -121,7 +121,7 @@ def test_fine_tuning_keeps_the_network_and_matches_classes_by_name(trained, unbr
 def test_the_earlier_run_may_move_but_not_be_swapped(trained, unbroken):
     root, config, _, _ = trained
     with pytest.raises(InputError, match="start_from was"):
-        loop.train(override(config, {"train.start_from": str(unbroken)}), root / "run", Silent())
+        train_run(override(config, {"train.start_from": str(unbroken)}), root / "run", Silent())
     (root / "moved").mkdir()
     moved = (root / "earlier").rename(root / "moved" / "earlier")
-    loop.train(override(config, {"train.start_from": str(moved)}), root / "run", Silent())
+    train_run(override(config, {"train.start_from": str(moved)}), root / "run", Silent())

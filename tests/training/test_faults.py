@@ -9,7 +9,7 @@ from benchmarks import kills
 from bghr_jax import load, runs
 from bghr_jax.checkpoint import Checkpoints
 from bghr_jax.errors import InputError
-from bghr_jax.training import seeding, trainer
+from bghr_jax.training import loop, seeding
 from bghr_jax.training.keeper import Keeper
 from bghr_jax.training.snapshot import Snapshot
 
@@ -87,7 +87,7 @@ def test_running_out_of_memory_names_the_settings(train, halfway, monkeypatch):
     def too_large(*args):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
 
-    monkeypatch.setattr(trainer, "build_step", lambda *args: too_large)
+    monkeypatch.setattr(loop, "build_step", lambda *args: too_large)
     status, said = train()
     assert status == 2 and "out of memory" in said and "train.accumulate" in said
 

@@ -10,7 +10,6 @@ from tensorboardX.proto.event_pb2 import Event
 
 from benchmarks import kills
 from bghr_jax import runs
-from bghr_jax.evaluation import read_history
 
 
 def contents(folder):
@@ -65,7 +64,7 @@ def test_the_run_records_what_made_it(unbroken):
     assert record["format"] == 1 and record["config"]["seed"] == 0
     assert record["config"]["auto"] == [] and record["requested"]["tiling.fit"] == "automatic"
     assert len(record["fingerprint"]) == 64 and {"jax", "bghr-jax"} <= record["versions"].keys()
-    rows = [row for row in read_history(unbroken) if "loss" in row]
+    rows = [row for row in runs.read_history(unbroken) if "loss" in row]
     assert all(0 < row["time/waiting"] < 1 and row["time/step"] > 0 for row in rows)
 
 

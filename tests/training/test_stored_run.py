@@ -9,9 +9,8 @@ import numpy as np
 
 from bghr_jax import load, runs
 from bghr_jax.config import override
-from bghr_jax.evaluation import read_history
 from bghr_jax.training.display import Silent
-from bghr_jax.training.loop import train
+from bghr_jax.training.run import train
 
 STORED = Path(__file__).with_name("format_1")
 
@@ -27,9 +26,9 @@ def test_it_detects_what_it_did():
 def test_it_resumes(tmp_path):
     workdir = shutil.copytree(STORED / "run", tmp_path / "run")
     config = override(runs.read_run(workdir).config, {"data.path": str(STORED / "data")})
-    before = read_history(workdir)
+    before = runs.read_history(workdir)
     train(config, workdir, Silent())
-    after = read_history(workdir)
+    after = runs.read_history(workdir)
     assert runs.has_finished(workdir) and after[: len(before)] == before
     assert after[-1]["step"] == config.train.steps > before[-1]["step"]
     assert after[-1]["loss"] < 1.5 * max(row["loss"] for row in before)

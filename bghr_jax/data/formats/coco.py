@@ -98,7 +98,7 @@ def to_text(samples: Sequence[Sample], file_names: Sequence[str], classes: Seque
     for image_id, (sample, file_name) in enumerate(zip(samples, file_names, strict=True), 1):
         (width, height), objects = map(int, sample.size), sample.objects
         images.append({"id": image_id, "file_name": file_name, "width": width, "height": height})
-        quads = shapes.drawn_quads(objects)
+        quads = objects.outlines
         areas = boxes.polygon_area(quads).tolist()
         for row, (x0, y0, x1, y1) in enumerate(objects.hboxes.tolist()):
             entry: dict[str, Any] = {

@@ -32,7 +32,7 @@ def to_text(objects: Objects, classes: Sequence[str]) -> str:
         last = [str(int(flag)) for flag in objects.difficult | crowds]
     else:
         last = [f"{score:.6f}" for score in objects.scores]
-    corners = shapes.drawn_quads(objects).reshape(-1, 8).tolist()
+    corners = objects.outlines.reshape(-1, 8).tolist()
     return "".join(
         f"{format_corners(quad)} {name} {end}\n"
         for quad, name, end in zip(corners, names, last, strict=True)

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from bghr_jax.data.formats import shapes
 from bghr_jax.data.records import Sample
 from bghr_jax.errors import InputError
 
@@ -39,7 +38,7 @@ def pixels_to_degrees(image: Path) -> Callable[[np.ndarray], Float[np.ndarray, "
 def to_text(sample: Sample, classes: Sequence[str]) -> str:
     convert, objects, features = pixels_to_degrees(sample.image), sample.objects, []
     assert objects.scores is not None
-    points = shapes.drawn_quads(objects).reshape(-1, 2)
+    points = objects.outlines.reshape(-1, 2)
     quads = (convert(points) if len(points) else points).reshape(-1, 4, 2)
     quads[..., 0] = np.unwrap(quads[..., 0], period=360)  # a box on the antimeridian stays small
     for quad, label, score in zip(quads, objects.labels, objects.scores.tolist(), strict=True):

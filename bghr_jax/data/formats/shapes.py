@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from bghr_jax.data import limits
 from bghr_jax.data.records import Objects
@@ -107,6 +107,13 @@ def class_key(name: str) -> str:
     return name.casefold().replace(" ", "-").replace("_", "-")
 
 
+def class_numbers(names: Sequence[str], among: Sequence[str]) -> Int[np.ndarray, " n"]:
+    """Where each name is among the others: as it is spelt, else in another spelling, else -1."""
+    exact = {name: number for number, name in enumerate(among)}
+    loose = {class_key(name): number for number, name in enumerate(among)}
+    return np.array([exact.get(name, loose.get(class_key(name), -1)) for name in names], int)
+
+
 def is_dont_care(name: str) -> bool:
     return name.lower() == "dontcare"
 
@@ -125,12 +132,6 @@ def between(x0: float, y0: float, x1: float, y1: float) -> tuple[float, float, f
 
 def upright_corners(x0: float, y0: float, x1: float, y1: float) -> list[float]:
     return [x0, y0, x1, y0, x1, y1, x0, y1]
-
-
-def drawn_quads(objects: Objects) -> Float[np.ndarray, "n 4 2"]:
-    """Each object's rotated shape, or else the corners of its horizontal box."""
-    upright = objects.hboxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
-    return np.where(objects.rotated[:, None, None], objects.quads, upright).astype(float)
 
 
 def _quads_and_hulls(

@@ -61,7 +61,7 @@ def to_texts(samples: Sequence[Sample], classes: Sequence[str]) -> dict[str, str
     for sample in samples:
         objects = sample.objects
         assert objects.scores is not None
-        quads = shapes.drawn_quads(objects).reshape(-1, 8).tolist()
+        quads = objects.outlines.reshape(-1, 8).tolist()
         for label, score, quad in zip(objects.labels, objects.scores.tolist(), quads, strict=True):
             lines[label].append(f"{sample.name} {score} {dota.format_corners(quad)}\n")
     return {file_name(name): "".join(text) for name, text in zip(classes, lines, strict=True)}

@@ -60,7 +60,7 @@ def is_normalised(values: Sequence[float]) -> bool:
 
 def to_text(objects: Objects, size: tuple[int, int]) -> str:
     """A row of corners for each object. Detections end in their score."""
-    quads = shapes.drawn_quads(objects) / size
+    quads = objects.outlines / size
     if objects.scores is None:
         quads = _within_bounds(quads)
     values = quads.reshape(-1, 8)

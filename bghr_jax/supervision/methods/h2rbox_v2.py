@@ -13,7 +13,7 @@ def build(config: MethodConfig) -> Method:
     return replace(
         fcos.build(config),
         labels=labels.horizontal,
-        views=partial(views.with_turned_or_flipped, flip_share=config.flip_share),
+        views=partial(views.with_turned_or_flipped, flip_share=0.05),
         coder=coders.sides_and_phases(config.distances),
         box_loss=partial(losses.box_by_centerness, distance=losses.circumscribed_distance),
         consistency_loss=partial(consistency.symmetry, weight=weight),

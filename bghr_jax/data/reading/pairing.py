@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from bghr_jax.data import files, merging, splits
+from bghr_jax.data import files
 from bghr_jax.data.findings import Findings
 from bghr_jax.data.formats import dota, hrsc, markup, rows, shapes, voc, yolo
 from bghr_jax.data.formats.shapes import Annotation
 from bghr_jax.data.layout import Layout, either, split_in
-from bghr_jax.data.survey import Survey
+from bghr_jax.data.reading import merging, splits
+from bghr_jax.data.reading.survey import Survey
 from bghr_jax.errors import InputError
 
 Entry = tuple[Path, Annotation | None]  # an image, and its labels if it has any

@@ -67,7 +67,7 @@ def _merge(horizontal: Annotation, rotated: Annotation, findings: Findings) -> A
     """The horizontal labels, unchanged, each with the rotated shape of the same object."""
     quads, unpaired = horizontal.objects.quads.copy(), set(range(len(rotated.names)))
     for row, partner in _pairs(horizontal, rotated):
-        quads[row] = shapes.drawn_quads(rotated.objects[partner : partner + 1])[0]
+        quads[row] = rotated.objects[partner : partner + 1].outlines[0]
         unpaired.remove(partner)
     for row in np.flatnonzero(np.isnan(quads[:, 0, 0])).tolist():
         where = shapes.locate(horizontal.file, horizontal.places[row])

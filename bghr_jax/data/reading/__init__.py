@@ -10,15 +10,16 @@ from pathlib import Path
 
 import numpy as np
 
-from bghr_jax.data import checks, files, limits, merging, pairing
+from bghr_jax.data import files, limits
 from bghr_jax.data.findings import Findings, abridge
 from bghr_jax.data.formats import dota, shapes
 from bghr_jax.data.formats.shapes import Annotation
 from bghr_jax.data.layout import SPLITS, Layout, split_name
-from bghr_jax.data.pairing import Entry
+from bghr_jax.data.reading import checks, merging, pairing
+from bghr_jax.data.reading.pairing import Entry
+from bghr_jax.data.reading.splits import assign_splits
+from bghr_jax.data.reading.survey import EXPECTED, Survey, survey
 from bghr_jax.data.records import Dataset, Sample
-from bghr_jax.data.splits import assign_splits
-from bghr_jax.data.survey import EXPECTED, Survey, survey
 from bghr_jax.errors import InputError
 
 _Header = tuple[tuple[int, int], bool]
@@ -118,16 +119,14 @@ def with_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
 
     `DontCare` regions stay even if it is not among `classes`; their label is then `len(classes)`.
     """
-    exact = {name: index for index, name in enumerate(classes)}
-    loose = {shapes.class_key(name): index for index, name in enumerate(classes)}
-    indices = [exact.get(name, loose.get(shapes.class_key(name), -1)) for name in dataset.classes]
-    if indices and max(indices) < 0:
+    indices = shapes.class_numbers(dataset.classes, classes)
+    if len(indices) and indices.max() < 0:
         raise InputError(
             f"the data's classes ({abridge(list(dataset.classes))}) "
             f"are none of those wanted ({abridge(list(classes))})"
         )
     absent = [len(classes) if shapes.is_dont_care(name) else -1 for name in dataset.classes]
-    table, dropped = np.where(np.less(indices, 0), absent, indices).astype(np.int32), set()
+    table, dropped = np.where(indices < 0, absent, indices).astype(np.int32), set()
 
     def renumber(sample: Sample) -> Sample:
         labels = table[sample.objects.labels]
