@@ -9,7 +9,6 @@ from bghr_jax.configs._rows import H2RBOX, KO, Row, config_of
 _COMMON = {
     "method.name": "bghr",
     "method.angle_free": (),
-    "train.batch_size": 16,
     "train.steps": 3000,
     "train.validations": 1,
 }

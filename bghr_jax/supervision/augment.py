@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
 
 from bghr_jax.geometry import rotate, rotated_iou, warp_affine, wrap_angle
 from bghr_jax.models.network import MEAN_COLOUR
+from bghr_jax.models.steering import stored
 from bghr_jax.supervision.coders import upright
 from bghr_jax.supervision.records import Targets
 
@@ -46,10 +47,10 @@ def augment(
     linear = rotate(jnp.eye(2), -angle).T * mirror[:, None] / zoom
     matrix = jnp.column_stack([linear, centre - (linear * middle).sum(-1)])
     if config.crop:
-        warped = warp_affine(image, matrix, (side, side), "nearest")
+        warped = stored(warp_affine(image, matrix, (side, side), "nearest"))
         warped = jnp.where(_on_image(matrix, side, extent)[..., None], warped, MEAN_COLOUR)
     else:
-        warped = warp_affine(image, matrix, (side, side), "mirror")
+        warped = stored(warp_affine(image, matrix, (side, side), "mirror"))
 
     boxes = targets.boxes
     moved = zoom * rotate((boxes[:, :2] - centre) * mirror, angle) + middle

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from bghr_jax.geometry import rotate, warp_affine, wrap_angle
+from bghr_jax.models.steering import stored
 from bghr_jax.supervision.records import Scalar, Targets, Views
 
 Images = Float[Array, "b side side 3"]
@@ -50,4 +51,5 @@ def _turn(images: Images, turn: Scalar, vertical_sign: Scalar | float, side: int
     """Flips top to bottom if the sign is -1, then turns about the centre, mirroring the borders."""
     linear = rotate(jnp.eye(2), -turn).T.at[1].multiply(vertical_sign)
     matrix = jnp.column_stack([linear, (images.shape[1] - side * linear.sum(-1)) / 2])
-    return jax.vmap(lambda image: warp_affine(image, matrix, (side, side), "mirror"))(images)
+    warp = jax.vmap(lambda image: warp_affine(image, matrix, (side, side), "mirror"))
+    return stored(warp(stored(images)))
