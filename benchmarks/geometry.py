@@ -92,10 +92,11 @@ def _in_degrees(boxes: np.ndarray) -> np.ndarray:
 
 def rows(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     python = timing.python_with("powerboxes", args.peer_python)
+    environment = timing.ON_CPU | timing.TUNED_ALLOCATOR
 
     def compare(work: str, ours: Callable, peer: Callable, limit: float, **inputs: object) -> None:
-        mine = timing.measure(ours, inputs, environment=timing.ON_CPU)
-        theirs = timing.measure(peer, inputs, python=python) if python else None
+        measure = functools.partial(timing.measure, inputs=inputs, environment=environment)
+        mine, theirs = measure(ours), measure(peer, python=python) if python else None
         timing.report(work, mine, theirs, "powerboxes", limit)
 
     def iou(work: str, a: np.ndarray, b: np.ndarray, all_pairs: bool) -> Row:

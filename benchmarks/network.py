@@ -21,11 +21,6 @@ from benchmarks import contenders, timing
 
 ROWS = ("training", "inference", "precision", "mining", "answers")
 BATCH, FEW, MANY = 2, 50, 2000
-# PyTorch runs up to twice as fast when glibc keeps freed memory, and in huge pages.
-TUNED_ALLOCATOR = {
-    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x1000000000"
-    ":glibc.malloc.hugetlb=1"
-}
 _START = time.monotonic()
 _LONGEST_WAIT = 160  # seconds, after which a slow compiler no longer holds up the others
 _MOST_DRIFT = 0.05  # of the bfloat16 loss from the float32 one, on average
@@ -132,7 +127,7 @@ def rows(args: argparse.Namespace, scratch: Path) -> Iterator[timing.Row]:
     ours = functools.partial(race.enter, environment=own)
 
     def theirs(**entries: tuple[Callable, dict[str, Any], float | None]) -> dict:
-        enter = functools.partial(race.enter, environment=TUNED_ALLOCATOR)
+        enter = functools.partial(race.enter, environment=timing.TUNED_ALLOCATOR)
         return {
             name: (enter(contender, inputs, python=pythons[name]), tolerance)
             for name, (contender, inputs, tolerance) in entries.items()

@@ -75,7 +75,8 @@ def _cut(scenes: str, scratch: str) -> tuple[Any, Any, Any]:
 
 def rows(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     inputs = {"scenes": str(args.scenes.resolve()), "scratch": str(scratch)}
-    measure = functools.partial(timing.measure, inputs=inputs, environment=timing.ON_CPU)
+    environment = timing.ON_CPU | timing.TUNED_ALLOCATOR
+    measure = functools.partial(timing.measure, inputs=inputs, environment=environment)
 
     def tiling() -> None:
         ours, python = measure(our_tiling), timing.python_with("mmrotate", args.peer_python)

@@ -28,6 +28,11 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parent.parent
 ON_CPU = {"JAX_PLATFORMS": "cpu"}
+# glibc keeps freed memory, and in huge pages. PyTorch then runs up to twice as fast.
+TUNED_ALLOCATOR = {
+    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x1000000000"
+    ":glibc.malloc.hugetlb=1"
+}
 
 Row = Callable[[], None]  # measures and prints one comparison
 

@@ -150,16 +150,14 @@ class _Part:
             self.build()
             self._source = None
 
-    def _cut(self, on_tiles: Callable[[int], object]) -> list[Pixels]:
+    def _cut(self, on_tiles: Callable[[int], object]) -> Iterator[Pixels]:
         def cut(image: Path, tiles: list[Tile]) -> list[Pixels]:
             with open_image(image, self._scaling) as raster:
                 return [raster.read(*tile) for tile in tiles]
 
         groups = itertools.groupby(self.cuts, lambda pair: pair[0])
         jobs = [(image, [tile for _, tile in group]) for image, group in groups]
-        pixels = []
         with ThreadPoolExecutor(_THREADS) as pool:
             for done in pool.map(cut, *zip(*jobs, strict=True)):
-                pixels += done
+                yield from done
                 on_tiles(len(done))
-        return pixels
