@@ -159,8 +159,10 @@ def check(config: Config) -> None:
         "train.pretrained_rate train.warmup_steps train.weight_decay train.average "
         "train.validations"
     )
-    shares = "augment.upright_share augment.colour detect.min_probability detect.nms_iou"
-    shares += " detect.confident"
+    shares = (
+        "augment.upright_share augment.colour "
+        "detect.min_probability detect.nms_iou detect.confident"
+    )
     rules |= {f"{name} must not be below 0": flat[name] >= 0 for name in not_negative.split()}
     rules |= {f"{name} must be from 0 to 1": 0 <= flat[name] <= 1 for name in shares.split()}
     rules |= {f"{k} must be finite": math.isfinite(v) for k, v in flat.items() if type(v) is float}

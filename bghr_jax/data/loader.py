@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -10,8 +11,8 @@ import grain
 import numpy as np
 from jaxtyping import Float, Int, UInt8
 
+from bghr_jax.data.canvas import pad_to
 from bghr_jax.data.tiles import LabelledTile
-from bghr_jax.models.network import MEAN_COLOUR
 from bghr_jax.supervision.records import Targets
 
 _BYTES_KEPT_IN_MEMORY = 1 << 30
@@ -66,17 +67,10 @@ class Loader:
 
     @functools.cached_property
     def _padded(self) -> Callable[[int], UInt8[np.ndarray, "h w 3"]]:
-        blank = np.full((*self.canvas[::-1], 3), MEAN_COLOUR.round(), np.uint8)
-
         def padded(number: int) -> UInt8[np.ndarray, "h w 3"]:
-            pixels = self.pixels(number)
-            if pixels.shape == blank.shape:
-                return pixels
-            image = blank.copy()
-            image[: pixels.shape[0], : pixels.shape[1]] = pixels
-            return image
+            return pad_to(self.pixels(number), self.canvas[::-1])
 
-        fits = len(self.tiles) * blank.size <= _BYTES_KEPT_IN_MEMORY
+        fits = len(self.tiles) * 3 * math.prod(self.canvas) <= _BYTES_KEPT_IN_MEMORY
         return functools.cache(padded) if fits else padded
 
     def _load(self, objects: Targets, numbers: Int[np.ndarray, " batch_size"]) -> Batch:

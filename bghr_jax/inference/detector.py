@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import functools
 import itertools
 import math
 import os
@@ -17,6 +16,7 @@ from jaxtyping import Float, UInt8
 
 from bghr_jax import runs, runtime
 from bghr_jax.config import Config, check, override
+from bghr_jax.data.canvas import blank, pad_to
 from bghr_jax.data.formats.shapes import class_numbers
 from bghr_jax.data.images import PixelScaling, open_image
 from bghr_jax.data.records import Detections, Sample
@@ -28,7 +28,6 @@ from bghr_jax.inference.merging import merge
 from bghr_jax.inference.seams import CREDIBLE
 from bghr_jax.inference.tile import TileDetector
 from bghr_jax.models import Variables
-from bghr_jax.models.network import MEAN_COLOUR
 
 Image = Path | str | np.ndarray
 Shape = tuple[int, ...]
@@ -136,11 +135,7 @@ class Detector:
         shapes += [tiling.usual_tile[::-1]] if tiling.usual_tile else []
         shapes = [(tiling.size,) * 2] if self.config.network.group_norm else shapes
         shape = min(((h, w) for h, w in shapes if h >= height and w >= width), key=math.prod)
-        if shape == (height, width):
-            return pixels
-        canvas = _blank((*shape, 3)).copy()
-        canvas[:height, :width] = pixels
-        return canvas
+        return pad_to(pixels, shape)
 
     def _run(self, pieces: Iterable[_Piece]) -> Iterator[tuple[_Piece, Detections]]:
         """Keeps one batch on the device while the one before it is unpacked."""
@@ -176,7 +171,7 @@ def _batches(pieces: Iterable[_Piece]) -> Iterator[tuple[list[_Piece], np.ndarra
 
     def take(shape: Shape) -> tuple[list[_Piece], np.ndarray]:
         batch = waiting.pop(shape)
-        padding = [_blank(shape)] * (batch_size(shape) - len(batch))
+        padding = [blank(shape[:2])] * (batch_size(shape) - len(batch))
         return batch, np.stack([piece.canvas for piece in batch] + padding)
 
     for piece in pieces:
@@ -185,11 +180,6 @@ def _batches(pieces: Iterable[_Piece]) -> Iterator[tuple[list[_Piece], np.ndarra
         if len(waiting[shape]) == batch_size(shape):
             yield take(shape)
     yield from map(take, list(waiting))
-
-
-@functools.cache
-def _blank(shape: Shape) -> UInt8[np.ndarray, "height width 3"]:
-    return np.full(shape, MEAN_COLOUR.round(), np.uint8)
 
 
 def _ahead(function: Callable, items: Iterable) -> Iterator[Future]:
