@@ -6,12 +6,12 @@ compiles nothing.
 """
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-Array: TypeAlias = Any  # NumPy or JAX
+type Array = Any  # NumPy or JAX
 
 
 def namespace(*values: Any) -> Any:

@@ -2,15 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-Result = TypeVar("Result")
 
-
-def jit_on_floats(function: Callable[..., Result]) -> Callable[..., Result]:
+def jit_on_floats[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """`jax.jit`, with every argument first made one array of at least float32.
 
     Plain `jit` would trace each number of a list on its own, and do bfloat16 geometry in bfloat16.

@@ -4,7 +4,7 @@ Every host must make the same calls to `gather` and `from_leader`, in the same o
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,8 +13,6 @@ from jax.experimental import multihost_utils
 
 from bghr_jax.data.records import Detections
 from bghr_jax.inference.detector import Detector, Image
-
-Tree = TypeVar("Tree")  # lists and dicts of arrays, numbers, text and None
 
 
 def join(coordinator: str | None, count: int | None, index: int | None) -> None:
@@ -30,8 +28,8 @@ def leads() -> bool:
     return jax.process_index() == 0
 
 
-def gather(tree: Tree) -> list[Tree]:
-    """Each host's value, on every host."""
+def gather[Tree](tree: Tree) -> list[Tree]:
+    """Each host's value, on every host: lists and dicts of arrays, numbers, text and None."""
     if jax.process_count() == 1:
         return [tree]
     own = np.frombuffer(serialization.msgpack_serialize([tree]), np.uint8)
@@ -41,7 +39,7 @@ def gather(tree: Tree) -> list[Tree]:
     return [serialization.msgpack_restore(row[:length].tobytes())[0] for row, length in rows]
 
 
-def from_leader(compute: Callable[[], Tree]) -> Tree:
+def from_leader[Tree](compute: Callable[[], Tree]) -> Tree:
     """Computes a value on the first host, and gives it to all."""
     if jax.process_count() == 1:
         return compute()

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,7 +16,6 @@ from bghr_jax.errors import InputError
 from bghr_jax.geometry import boxes
 
 _SECTIONS = {"images", "annotations", "categories"}
-_Record = TypeVar("_Record")
 
 
 class _Image(msgspec.Struct):
@@ -120,9 +119,9 @@ def to_text(samples: Sequence[Sample], file_names: Sequence[str], classes: Seque
     return json.dumps(document)
 
 
-def _records(
-    file: Path, document: dict[str, Any], key: str, kind: type[_Record], findings: Findings
-) -> Iterator[tuple[str, _Record]]:
+def _records[Record](
+    file: Path, document: dict[str, Any], key: str, kind: type[Record], findings: Findings
+) -> Iterator[tuple[str, Record]]:
     entries = document.get(key) or []
     if not isinstance(entries, list):
         raise InputError(f"{file}: `{key}` must be a list")

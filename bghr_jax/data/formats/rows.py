@@ -3,11 +3,9 @@
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
 from bghr_jax.data.findings import Findings
 
-_Row = TypeVar("_Row")
 _BAD_ROWS_SHOWN = 100
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+(E-\d+)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
@@ -23,9 +21,9 @@ def split_rows(text: str) -> Iterator[tuple[int, list[str]]]:
             yield number, fields
 
 
-def parse_rows(
-    file: Path, text: str, parse: Callable[[list[str], int], _Row | None], findings: Findings
-) -> list[_Row]:
+def parse_rows[Row](
+    file: Path, text: str, parse: Callable[[list[str], int], Row | None], findings: Findings
+) -> list[Row]:
     """What `parse` makes of the rows. A `ValueError` is a problem on that line."""
     parsed, bad_rows = [], 0
     for line, fields in split_rows(text):
