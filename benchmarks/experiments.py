@@ -22,6 +22,7 @@ import numpy as np
 from bghr_jax import runs
 from bghr_jax.cli.settings import add_overrides, gather_overrides, overrides_from
 from bghr_jax.config import PRESETS, check, flatten, load_config, override
+from bghr_jax.data.atomic import write_whole
 from bghr_jax.errors import InputError
 from bghr_jax.report import pages
 from bghr_jax.supervision import build_method
@@ -152,7 +153,7 @@ def run_all(experiments: Sequence[Experiment], args: argparse.Namespace) -> int:
     """Returns how many runs failed. Every config gets one seed before any gets a second."""
 
     def write_results() -> None:
-        runs.write_whole(args.out / "results.md", tables(experiments, args.seeds).encode())
+        write_whole(args.out / "results.md", tables(experiments, args.seeds).encode())
         pages.write_curves(args.out / "curves.html", loss_curves(experiments, args.seeds))
 
     wanted = {e.workdir(seed): (e, seed) for seed in args.seeds for e in experiments}

@@ -31,6 +31,7 @@ import jax
 from bghr_jax import cli, runs
 from bghr_jax.config import Config, load_config, override
 from bghr_jax.data import scenes
+from bghr_jax.data.atomic import write_whole
 
 # Children are forked with the libraries loaded, which halves the cost of a trial.
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -134,13 +135,13 @@ def main() -> int:
     if not record.exists():
         write_scenes(out / "data")
         _unbroken(out)  # compiles
-        runs.write_whole(record, json.dumps({"seconds": _unbroken(out), "trials": []}).encode())
+        write_whole(record, json.dumps({"seconds": _unbroken(out), "trials": []}).encode())
     results = json.loads(record.read_text())
     trials = results["trials"]
     while (done := sum(len(trial["kills"]) for trial in trials)) < args.kills:
         rng = random.Random(len(trials))
         trials.append(_trial(out, results["seconds"], args.kills - done, rng))
-        runs.write_whole(record, json.dumps(results, indent=1).encode())
+        write_whole(record, json.dumps(results, indent=1).encode())
         print(trials[-1], flush=True)
     kills = [kill for trial in trials for kill in trial["kills"]]
     survived = sum(len(trial["kills"]) for trial in trials if trial["same"])

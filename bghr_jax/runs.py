@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import safetensors.numpy
 from flax import traverse_util
 
 from bghr_jax.config import Config
+from bghr_jax.data.atomic import write_whole
 from bghr_jax.data.images import PixelScaling
 from bghr_jax.errors import InputError
 from bghr_jax.models import Variables
@@ -100,18 +100,3 @@ def newest_run() -> Path:
     if not trained:
         raise InputError(f"no trained run under {RUNS}/; give its folder with --workdir")
     return max(trained, key=lambda path: path.stat().st_mtime_ns).parent
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """A reader, or a crash, sees the old file or the new one."""
-    unfinished = path.with_name(f".{path.name}.unfinished")
-    try:
-        with unfinished.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        unfinished.unlink(missing_ok=True)

@@ -16,7 +16,7 @@ from bghr_jax.data.records import Dataset, Sample
 from bghr_jax.data.writing import check_labels_output, write_labels
 from bghr_jax.refining import Refined
 from bghr_jax.report import draw
-from bghr_jax.report.pages import write_review
+from bghr_jax.report.pages import review_page
 
 CONFIDENCES, REVIEW, PICTURES = "confidence.jsonl", "review.html", "pictures"
 _PICTURE_SIDE = 1280
@@ -66,8 +66,9 @@ def write_upgrade(
     boxes, confidences = [r.boxes for r in results], [r.confidence for r in results]
     with Destination(out, "review") as destination:
         destination.write(CONFIDENCES, "".join(json.dumps(line) + "\n" for line in lines))
-        write_review(out / REVIEW, samples, boxes, confidences, dataset.classes, scaling)
-        destination.write(REVIEW, (out / REVIEW).read_bytes())  # records the page as ours
+        destination.write(
+            REVIEW, review_page(samples, boxes, confidences, dataset.classes, scaling)
+        )
 
 
 def write_pictures(

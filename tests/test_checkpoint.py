@@ -3,7 +3,6 @@ import shutil
 import numpy as np
 import pytest
 
-from bghr_jax import runs
 from bghr_jax.checkpoint import Checkpoints
 from bghr_jax.errors import InputError
 
@@ -63,10 +62,3 @@ def test_the_next_start_removes_an_unfinished_checkpoint(saved, tmp_path):
     shutil.copytree(folder / "10", folder / "11.orbax-checkpoint-tmp")
     assert Checkpoints(folder).restore(pytest.fail)[0] == 10
     assert {path.name for path in folder.iterdir()} == {"9", "10"}
-
-
-def test_a_file_that_cannot_be_written_whole_stays_as_it_was(tmp_path, full_disk):
-    runs.write_whole(tmp_path / "file", b"old")
-    with pytest.raises(OSError, match=str(tmp_path / "file")):
-        full_disk(runs.write_whole)(tmp_path / "file", bytes(10_000))
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bghr_jax.cli.options import add_refine_option
 from bghr_jax.cli.settings import add_workdir, detector_from
+from bghr_jax.data.atomic import write_whole
 from bghr_jax.errors import InputError
 
 _SUFFIXES = {"onnx": ".onnx", "stablehlo": ".stablehlo"}
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from bghr_jax import export, runs
+    from bghr_jax import export
 
     out: Path = args.out
     format = args.format or ("stablehlo" if out.suffix == _SUFFIXES["stablehlo"] else "onnx")
@@ -29,8 +30,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"{out}: exists, and is no {_SUFFIXES[format]} file; choose another --out")
     detector = detector_from(args)
     content = export.to_onnx(detector) if format == "onnx" else export.to_stablehlo(detector)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    runs.write_whole(out, content)
+    write_whole(out, content)
     side = detector.config.tiling.size
     print(f"Wrote {out} ({format}, {len(content) / 1e6:.1f} MB, for tiles of {side} x {side} px)")
     return 0

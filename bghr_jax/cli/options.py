@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bghr_jax.data.atomic import write_whole
 from bghr_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -66,5 +67,8 @@ def write_json(path: Path, figures: dict[str, Any]) -> None:
         with path.open(errors="replace") as file:
             if not re.match(rf'{{\s*"{next(iter(figures))}":', file.read(32)):
                 raise InputError(f"{path}: exists, and is not from this command; choose another")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(figures, indent=2) + "\n")
+    content = json.dumps(figures, indent=2).encode() + b"\n"
+    if path.is_fifo() or path.is_char_device():  # such as /dev/stdout
+        path.write_bytes(content)
+    else:
+        write_whole(path.resolve(), content)

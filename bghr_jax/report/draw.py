@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float, Int, UInt8
 
+from bghr_jax.data.atomic import write_whole
 from bghr_jax.geometry.boxes import box_to_quad
 
 Image = UInt8[np.ndarray, "h w 3"]
@@ -76,8 +77,7 @@ def encode(image: Image, suffix: str) -> bytes:
 
 def save_picture(path: Path, image: Image) -> None:
     """Writes the image in the format of the path's suffix, making its folder if need be."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(encode(image, path.suffix))
+    write_whole(path, encode(image, path.suffix))
 
 
 def _tag(

@@ -11,6 +11,7 @@ import jinja2
 import numpy as np
 from jaxtyping import Float
 
+from bghr_jax.data.atomic import write_whole
 from bghr_jax.data.images import PixelScaling
 from bghr_jax.data.records import Dataset, Detections, Objects, Sample
 from bghr_jax.geometry.boxes import box_to_quad, hbox_to_box
@@ -70,8 +71,7 @@ def write_report(
             label = f"degrees, over {len(errors):,} found objects"
             axis = charts.axis_over(np.append(errors, 5)) if errors.max() < 50 else _ALL_ANGLES
             score_charts.append(charts.histogram("Angle error", label, errors, axis))
-    _write(
-        path,
+    page = _render(
         "report.html",
         galleries,
         scaling,
@@ -86,13 +86,15 @@ def write_report(
         verdicts=verdicts,
         images=len(samples),
     )
+    write_whole(path, page)
 
 
 def write_curves(path: Path, figures: Mapping[str, Mapping[str, charts.Curve]]) -> None:
     """The page that compares runs: for each figure's title, every run's steps and values."""
     drawn = [c for title, runs in figures.items() for c in curves.comparison_charts(title, runs)]
-    page = _TEMPLATES.get_template("curves.html").render(title="Runs compared", charts=drawn)
-    path.write_text(page, encoding="utf-8", errors="replace")
+    write_whole(
+        path, _render("curves.html", {}, PixelScaling(), title="Runs compared", charts=drawn)
+    )
 
 
 def write_preview(path: Path, dataset: Dataset, scaling: PixelScaling) -> None:
@@ -104,8 +106,7 @@ def write_preview(path: Path, dataset: Dataset, scaling: PixelScaling) -> None:
         f"split-{index}": _labelled_images(split, classes, _IMAGES_PREVIEWED // len(splits))
         for index, split in enumerate(splits.values())
     }
-    _write(
-        path,
+    page = _render(
         "preview.html",
         galleries | {"examples": _class_examples(samples, classes)},
         scaling,
@@ -119,16 +120,16 @@ def write_preview(path: Path, dataset: Dataset, scaling: PixelScaling) -> None:
             [np.bincount(_labels(split), minlength=len(classes)) for split in splits.values()]
         ),
     )
+    write_whole(path, page)
 
 
-def write_review(
-    path: Path,
+def review_page(
     samples: Sequence[Sample],
     boxes: Sequence[Float[np.ndarray, "n 5"]],
     confidences: Sequence[Float[np.ndarray, " n"]],
     classes: Sequence[str],
     scaling: PixelScaling,
-) -> None:
+) -> bytes:
     """Refined boxes beside the boxes given: the least confident, then a sample of the others."""
     confidence = np.concatenate([np.zeros(0), *confidences])
     owners, rows = _positions(samples)
@@ -143,8 +144,7 @@ def write_review(
 
     least, others = np.split(np.argsort(confidence, kind="stable"), [_LEAST_CONFIDENT])
     chosen = {"least": least, "others": others[spread(len(others), _OTHERS_REVIEWED)]}
-    _write(
-        path,
+    return _render(
         "review.html",
         {name: [before_and_after(index) for index in group] for name, group in chosen.items()},
         scaling,
@@ -197,14 +197,12 @@ def _positions(samples: Sequence[Sample]) -> tuple[np.ndarray, np.ndarray]:
     return owners, np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
 
 
-def _write(
-    path: Path,
+def _render(
     template: str,
     galleries: Mapping[str, Sequence[Picture]],
     scaling: PixelScaling,
     **values: Any,
-) -> None:
+) -> bytes:
     pictures.embed([picture for gallery in galleries.values() for picture in gallery], scaling)
     page = _TEMPLATES.get_template(template).render(galleries=galleries, **values)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(page, encoding="utf-8", errors="replace")  # file names need not be Unicode
+    return page.encode(errors="replace")  # file names need not be Unicode

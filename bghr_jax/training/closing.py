@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from bghr_jax import evaluation, runs
+from bghr_jax.data.atomic import write_whole
 from bghr_jax.data.sources import Sources
 from bghr_jax.inference.detector import Detector
 from bghr_jax.metrics import Scores
@@ -59,7 +60,7 @@ def _write(
     evaluation.write_report(workdir / runs.REPORT, workdir, detector, result, facts)
     evaluation.write_picture(workdir / runs.PICTURE, detector, result)
     scores = result.scores.to_json() if result.scores else None
-    runs.write_whole(workdir / runs.SCORES, json.dumps(scores, indent=1).encode())
+    write_whole(workdir / runs.SCORES, json.dumps(scores, indent=1).encode())
 
 
 def collapse_warning(history: Sequence[Mapping[str, Any]], method: str) -> str | None:

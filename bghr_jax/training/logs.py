@@ -10,6 +10,7 @@ from tensorboardX import event_file_writer
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from bghr_jax import runs
+from bghr_jax.data.atomic import write_whole
 
 Row = Mapping[str, float]  # `step`, and values by name
 
@@ -18,7 +19,7 @@ class Log:
     """Begins both files again with the `kept` rows, so a resumed run repeats none."""
 
     def __init__(self, workdir: Path, kept: Sequence[Row]) -> None:
-        runs.write_whole(workdir / runs.METRICS, "".join(map(_line, kept)).encode())
+        write_whole(workdir / runs.METRICS, "".join(map(_line, kept)).encode())
         self._lines = (workdir / runs.METRICS).open("a", encoding="utf-8", buffering=1)
         folder = workdir.resolve() / runs.EVENTS
         folder.mkdir(exist_ok=True)

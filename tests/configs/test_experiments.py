@@ -8,6 +8,7 @@ import pytest
 from benchmarks import cost, experiments
 from bghr_jax import runs
 from bghr_jax.config import load_config
+from bghr_jax.data.atomic import write_whole
 
 
 @pytest.fixture
@@ -26,7 +27,7 @@ def trainings(monkeypatch):
         )
         (workdir / runs.METRICS).write_text("".join(json.dumps(row) + "\n" for row in rows))
         # Last and whole, as a real run writes it: the table is rewritten while others train.
-        runs.write_whole(workdir / runs.SCORES, json.dumps(scores).encode())
+        write_whole(workdir / runs.SCORES, json.dumps(scores).encode())
         return experiments.subprocess.CompletedProcess(call, 0)
 
     monkeypatch.setattr(experiments.subprocess, "run", train)

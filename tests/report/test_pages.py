@@ -14,6 +14,7 @@ import pytest
 
 from bghr_jax import metrics
 from bghr_jax.data import scenes
+from bghr_jax.data.atomic import write_whole
 from bghr_jax.data.images import PixelScaling, Raster
 from bghr_jax.data.records import Dataset, Detections, Objects, Sample
 from bghr_jax.geometry.boxes import box_to_hbox, box_to_quad, quad_to_box
@@ -89,7 +90,7 @@ def preview(path, splits, classes=scenes.CLASSES, warnings=()):
 def review(path, samples, classes=scenes.CLASSES, confidences=None):
     boxes = [quad_to_box(sample.objects.quads) for sample in samples]
     confidences = confidences or [np.linspace(0, 1, len(each)) for each in boxes]
-    pages.write_review(path, samples, boxes, confidences, classes, PixelScaling())
+    write_whole(path, pages.review_page(samples, boxes, confidences, classes, PixelScaling()))
     return path.read_text(encoding="utf-8")
 
 

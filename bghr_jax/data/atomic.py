@@ -1,0 +1,83 @@
+"""Writing that survives a kill or a full disk: a thing appears whole or not at all."""
+
+import contextlib
+import json
+import os
+import shutil
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+
+@contextlib.contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A hidden place in which to make a file or folder, which then takes the place of `path`.
+
+    A link at `path` is replaced, and never written through.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        discard_unfinished(path)
+        yield _unfinished(path)
+        _unfinished(path).replace(path)
+    finally:
+        discard_unfinished(path)
+
+
+def write_whole(path: Path, content: bytes | Path) -> None:
+    """Writes bytes, or a copy of a file. A reader, or a crash, sees the old file or the new one."""
+    with _naming(path), staged(path) as unfinished:
+        if isinstance(content, Path):
+            shutil.copyfile(content, unfinished)
+        else:
+            unfinished.write_bytes(content)
+        with unfinished.open("r+b") as file:
+            os.fsync(file.fileno())
+
+
+def discard_unfinished(path: Path) -> None:
+    """Removes what a process left if it was killed while it made `path`."""
+    if (unfinished := _unfinished(path)).is_dir():
+        shutil.rmtree(unfinished)
+    elif unfinished.exists():
+        unfinished.unlink()
+
+
+class Journal:
+    """A dictionary kept as lines of JSON. Later lines win, and one cut short counts for nothing."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.items: dict[str, Any] = {}
+        for line in path.read_bytes().splitlines() if path.is_file() else ():
+            with contextlib.suppress(ValueError, TypeError):
+                self.items |= json.loads(line)
+
+    def add(self, key: str, value: Any) -> None:
+        with _naming(self.path), self.path.open("ab") as file:
+            file.write(_line(key, value))
+        self.items[key] = value
+
+    def rewrite(self, items: dict[str, Any]) -> None:
+        """Leaves only these items, in a form that does not depend on how they came."""
+        write_whole(self.path, b"".join(_line(key, items[key]) for key in sorted(items)))
+        self.items = items
+
+
+def _line(key: str, value: Any) -> bytes:
+    return b"\n" + json.dumps({key: value}).encode()  # the break first, to end a line cut short
+
+
+def _unfinished(path: Path) -> Path:
+    """Short, since the name of `path` may be as long as names can be."""
+    return path.with_name(f".{zlib.crc32(os.fsencode(path.name)):08x}.unfinished")
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """A failed write names no file, or the hidden one."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
