@@ -60,7 +60,7 @@ def our_loading(scenes: str, scratch: str) -> Job:
 
 
 def _cut(scenes: str, scratch: str) -> tuple[Any, Any, Any]:
-    from bghr_jax.data.cache import TileCache
+    from bghr_jax.data import cache as tile_cache
     from bghr_jax.data.images import fit_scaling
     from bghr_jax.data.reading import read_dataset
     from bghr_jax.data.tiles import Tiling, training_tiles
@@ -68,7 +68,8 @@ def _cut(scenes: str, scratch: str) -> tuple[Any, Any, Any]:
     os.environ["BGHR_CACHE"] = tempfile.mkdtemp(dir=scratch)
     (samples,) = read_dataset(Path(scenes)).splits.values()
     tiles = training_tiles(samples, Tiling(SIZE, OVERLAP, empty_share=1e6))
-    cache = TileCache(samples, tiles, fit_scaling(sample.image for sample in samples), print)
+    tile_cache._MEMORY_BYTES = tile_cache._SMALL = 0  # as for a set too large to keep in memory
+    cache = tile_cache.TileCache(samples, tiles, fit_scaling(s.image for s in samples), print)
     cache.fill(lambda count: None)
     return samples, tiles, cache
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
-from bghr_jax import geometry
+from bghr_jax import geometry, runtime
 from bghr_jax.data.images import PixelScaling, open_image
 from bghr_jax.data.records import Sample
 from bghr_jax.errors import InputError
@@ -117,6 +117,7 @@ def _refine(
         fits = batching.stream(search, problems)
         return [_place(job, list(itertools.islice(fits, len(job.rows)))) for job in task]
 
+    runtime.take_gpu_memory_as_needed()
     results: list[Refined] = []
     with ThreadPoolExecutor(_THREADS) as pool:
         # One label is searched at once, so that compiling overlaps the first pass.

@@ -45,7 +45,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.set_defaults(run=module.run)
     try:
         args = parser.parse_args(gather_overrides(argv))
-        return args.run(args)
+        from bghr_jax.data import eviction
+
+        with eviction.bounded():
+            return args.run(args)
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

@@ -43,9 +43,10 @@ def add_workdir(parser: argparse.ArgumentParser) -> None:
 
 def detector_from(args: argparse.Namespace) -> "Detector":
     """Loads the run that the options name, and sets `args.workdir` to it."""
-    from bghr_jax import runs
+    from bghr_jax import runs, runtime
     from bghr_jax.inference.detector import load
 
+    runtime.prepare()
     if args.workdir is None:
         args.workdir = runs.newest_run()
         print(f"Using the newest run, {args.workdir}")

@@ -20,6 +20,12 @@ def fingerprint(classes: Sequence[str], samples: Sequence[Sample]) -> str:
     return digest.hexdigest()
 
 
+def stamp(path: Path) -> tuple[int, int]:
+    """Changes when the file is written to."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
 def _spread_bytes(path: Path) -> bytes:
     """A small file whole, or blocks from all over a large one, so that a large set starts soon."""
     size = path.stat().st_size

@@ -127,7 +127,7 @@ def _generated() -> Path:
     """The demo's scenes, written on first use."""
     from bghr_jax.data import scenes
 
-    source = hashlib.sha256(Path(scenes.__file__).read_bytes()).hexdigest()[:8]
+    source = hashlib.sha256(Path(scenes.__file__).read_bytes()).hexdigest()[:16]
     folder = files.cache_folder() / "scenes" / source
     build_once(folder, lambda new: scenes.write_dataset(new, _GENERATED_COUNTS, _GENERATED_SIDE))
     return folder

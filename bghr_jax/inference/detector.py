@@ -156,7 +156,7 @@ class Detector:
 
 def load(workdir: Path | str) -> Detector:
     """The detector that `bghr train` left in a folder."""
-    runtime.prepare()
+    runtime.take_gpu_memory_as_needed()
     run, weights = runs.read_run(Path(workdir)), runs.read_weights(Path(workdir))
     return Detector(run.config, run.classes, run.scaling, jax.device_put(weights))
 

@@ -2,7 +2,12 @@
 
 import os
 
+from bghr_jax.data import cache
 from bghr_jax.inference.detector import Detector
+
+
+def keep_tiles_on_disk():
+    cache._MEMORY_BYTES = cache._SMALL = 0
 
 
 def print_images_opened():

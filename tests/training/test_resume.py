@@ -10,6 +10,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 from benchmarks import kills
 from bghr_jax import runs
+from tests.training import probes
 
 
 def contents(folder):
@@ -37,7 +38,8 @@ def test_kills_in_every_phase_change_nothing(unbroken, data, own_tiles, tmp_path
         ("bghr_jax:evaluation.write_picture", 1, signal.SIGKILL, -9, "Resuming at step 15:"),
         ("bghr_jax:evaluation.write_picture", 2, signal.SIGKILL, 0, "already finished"),
     ]:
-        process = kills.start(argv, output, partial(kills.signal_at_call, function, call, number))
+        kill = partial(kills.signal_at_call, function, call, number)
+        process = kills.start(argv, output, probes.keep_tiles_on_disk, kill)
         process.join()
         text = output.read_text()
         assert process.exitcode == status and said in text and "Traceback" not in text, text

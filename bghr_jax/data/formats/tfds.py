@@ -4,9 +4,7 @@ import hashlib
 import io
 import json
 import os
-import shutil
 import struct
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,6 +17,7 @@ from tensorflow_datasets.proto import tf_example_pb2
 
 from bghr_jax.data import files, layout
 from bghr_jax.data.formats import data_yaml
+from bghr_jax.data.once import build_once
 from bghr_jax.errors import InputError
 
 
@@ -33,17 +32,10 @@ def unpack(name: str) -> Path:
         ) from None
     source = [(path, path.stat().st_mtime_ns) for path in files.walk(Path(builder.data_dir))]
     folder = files.cache_folder() / "tfds" / hashlib.sha256(repr(source).encode()).hexdigest()[:16]
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        partial = Path(tempfile.mkdtemp(dir=folder.parent))
-        try:
-            _write(builder.info, partial)
-            if not folder.exists():  # another process may have finished first
-                partial.rename(folder)
-        except (InputError, ValueError) as error:
-            raise InputError(f"tfds:{name}: {error}") from None
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+    try:
+        build_once(folder, lambda new: _write(builder.info, new))
+    except (InputError, ValueError) as error:
+        raise InputError(f"tfds:{name}: {error}") from None
     return folder
 
 
