@@ -2,7 +2,7 @@
 
 A box is (cx, cy, w, h, angle), an hbox is (xmin, ymin, xmax, ymax), and a quad is four corners.
 Every function takes NumPy or JAX arrays with any leading axes and answers in kind, so host code
-compiles nothing.
+compiles nothing. Integers are worked on as floats.
 """
 
 import math
@@ -13,6 +13,8 @@ from jaxtyping import Float
 
 type Array = Any  # NumPy or JAX
 
+_STRAIGHT = 1e-6  # square pixels: a smaller cross product of two edges is rounding
+
 
 def namespace(*values: Any) -> Any:
     """`jax.numpy` if any of the values is a JAX array, and otherwise `numpy`."""
@@ -22,8 +24,15 @@ def namespace(*values: Any) -> Any:
     return np
 
 
+def as_floats(values: Array) -> Array:
+    """Integers as the default floats, since their products overflow; all else as it is."""
+    integers = hasattr(values, "dtype") and values.dtype.kind in "iu"
+    return values.astype(float) if integers else values
+
+
 def columns(array: Float[Array, "*batch k"]) -> tuple[Float[Array, "*batch"], ...]:
     """Split along the last axis."""
+    array = as_floats(array)
     return tuple(array[..., i] for i in range(array.shape[-1]))
 
 
@@ -53,7 +62,7 @@ def rotate(
     vectors: Float[Array, "*#batch 2"], angle: Float[Array, "*#batch"] | float
 ) -> Float[Array, "*batch 2"]:
     """Turn vectors from the x axis towards the y axis: clockwise on screen."""
-    xp = namespace(vectors, angle)
+    xp, angle = namespace(vectors, angle), as_floats(angle)
     x, y = columns(vectors)
     cos, sin = xp.cos(angle), xp.sin(angle)
     return xp.stack([cos * x - sin * y, sin * x + cos * y], axis=-1)
@@ -61,6 +70,7 @@ def rotate(
 
 def box_to_quad(boxes: Float[Array, "*batch 5"]) -> Float[Array, "*batch 4 2"]:
     """Corners, clockwise on screen, starting at the top left of the box before it is turned."""
+    boxes = as_floats(boxes)
     signs = namespace(boxes).asarray([[-1, -1], [1, -1], [1, 1], [-1, 1]], dtype=boxes.dtype)
     boxes = boxes[..., None, :]
     return boxes[..., :2] + rotate(signs * boxes[..., 2:4] / 2, boxes[..., 4])
@@ -113,7 +123,7 @@ def hbox_to_quad(hboxes: Float[Array, "*batch 4"]) -> Float[Array, "*batch 4 2"]
 
 def quad_to_hbox(polygons: Float[Array, "*batch k 2"]) -> Float[Array, "*batch 4"]:
     """The horizontal hull of each polygon."""
-    xp = namespace(polygons)
+    xp, polygons = namespace(polygons), as_floats(polygons)
     # With the points outermost in memory, NumPy reduces whole rows at a time.
     points = xp.moveaxis(polygons, -2, 0).copy()
     return xp.concat([points.min(axis=0), points.max(axis=0)], axis=-1)
@@ -121,15 +131,28 @@ def quad_to_hbox(polygons: Float[Array, "*batch k 2"]) -> Float[Array, "*batch 4
 
 def hbox_to_box(hboxes: Float[Array, "*batch 4"]) -> Float[Array, "*batch 5"]:
     """Horizontal boxes as boxes at angle 0. They are not made canonical: w may be under h."""
-    xp = namespace(hboxes)
+    xp, hboxes = namespace(hboxes), as_floats(hboxes)
     low, high = hboxes[..., :2], hboxes[..., 2:]
     return xp.concat([(low + high) / 2, high - low, xp.zeros_like(low[..., :1])], axis=-1)
 
 
 def polygon_area(polygons: Float[Array, "*batch k 2"]) -> Float[Array, "*batch"]:
     """The area of each simple polygon, whichever way round it is listed."""
+    polygons = as_floats(polygons)
     x, y = columns(polygons[..., 1:, :] - polygons[..., :1, :])  # precise far from the origin too
     return abs((x[..., :-1] * y[..., 1:] - x[..., 1:] * y[..., :-1]).sum(axis=-1)) / 2
+
+
+def uncross(quads: Float[Array, "*batch 4 2"]) -> Float[Array, "*batch 4 2"]:
+    """Corners put in order round the shape where two edges cross; other quads as they are."""
+    xp, following = namespace(quads), np.array([1, 2, 3, 0])
+    dx, dy = columns(quads[..., following, :] - quads)
+    turns = dx * dy[..., following] - dy * dx[..., following]  # at corners 1, 2, 3 and 0
+    # A bow tie turns twice each way; the edges that cross join corners that turn opposite ways.
+    crossed = ((turns > _STRAIGHT).sum(axis=-1) == 2) & ((turns < -_STRAIGHT).sum(axis=-1) == 2)
+    first_edge_crosses = (turns[..., 3] * turns[..., 0] < 0)[..., None, None]
+    swapped = (quads[..., np.array(order), :] for order in ([0, 2, 1, 3], [0, 1, 3, 2]))
+    return xp.where(crossed[..., None, None], xp.where(first_edge_crosses, *swapped), quads)
 
 
 def hbox_iou(a: Float[Array, "*#batch 4"], b: Float[Array, "*#batch 4"]) -> Float[Array, "*batch"]:

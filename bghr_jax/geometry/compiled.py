@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from bghr_jax.geometry.boxes import as_floats
+
 
 def jit_on_floats[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """`jax.jit`, with every argument first made one array of at least float32.
@@ -23,5 +25,5 @@ def jit_on_floats[Result](function: Callable[..., Result]) -> Callable[..., Resu
 
 
 def _floats(values: Any) -> jax.Array:
-    array = jnp.asarray(values)
+    array = jnp.asarray(as_floats(values))  # JAX would wrap an int64 to 32 bits
     return array if array.dtype in (jnp.float32, jnp.float64) else array.astype(jnp.float32)

@@ -24,7 +24,8 @@ def overlapping_pairs(
     A box that is not finite touches nothing. The cost is near linear in the boxes plus the pairs.
     """
     a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
-    group_a, group_b = groups or (np.zeros(len(a), int), np.zeros(len(b), int))
+    groups = groups or (np.zeros(len(a), int), np.zeros(len(b), int))
+    group_a, group_b = (np.asarray(group, np.int64) for group in groups)
     rows_a, rows_b = (np.flatnonzero(np.isfinite(x).all(axis=1)) for x in (a, b))
     batches = pair_batches(
         a[rows_a].T.copy(), b[rows_b].T.copy(), group_a[rows_a], group_b[rows_b], math.inf

@@ -1,3 +1,4 @@
+import itertools
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 from bghr_jax import geometry
+from bghr_jax.geometry.boxes import uncross
 
 BOXES = np.random.default_rng(0).uniform([0, 0, 2, 2, -7], [500, 500, 90, 90, 7], (4, 25, 5))
 QUADS, HBOXES = geometry.box_to_quad(BOXES), geometry.box_to_hbox(BOXES)
@@ -92,3 +94,38 @@ def test_answers_in_kind(name, argument):
 def test_host_geometry_and_scoring_do_not_import_jax():
     code = "import sys, bghr_jax.metrics; from bghr_jax.geometry import rotated_nms; "
     subprocess.run([sys.executable, "-c", code + "assert 'jax' not in sys.modules"], check=True)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"])
+def test_integers_give_what_floats_give(dtype):
+    unit = min(np.iinfo(dtype).max, 2**40) // 10
+    hboxes = np.array([[0, 0, 6, 6], [3, 0, 9, 6]], dtype) * unit
+    boxes = np.array([[8, 7, 5, 9, 0], [9, 7, 5, 9, 0]], dtype) * unit
+    boxes[1, 4] = 1
+    quad = np.array([[4, 0], [9, 3], [6, 8], [1, 5]], dtype) * unit
+    calls = {
+        "hbox_iou": hboxes,
+        "rotated_iou": boxes,
+        "hbox_to_box": [hboxes],
+        "rotate": [quad, boxes[1, 4]],
+        "wrap_angle": [boxes[:, 4]],
+        **dict.fromkeys(["canonical", "box_to_quad", "box_to_hbox"], (boxes,)),
+        **dict.fromkeys(["quad_to_box", "quad_to_hbox", "polygon_area"], (quad,)),
+    }
+    for name, arguments in calls.items():
+        function = getattr(geometry, name)
+        expected = function(*(argument.astype(float) for argument in arguments))
+        np.testing.assert_allclose(function(*arguments), expected, rtol=1e-6, err_msg=name)
+    assert geometry.hbox_iou(*hboxes) == pytest.approx(1 / 3)
+    if dtype in ("i2", "u4"):
+        assert geometry.hbox_iou(*jnp.asarray(hboxes)) == pytest.approx(1 / 3)
+
+
+def test_crossed_corners_are_put_in_order_and_others_are_left():
+    orders = np.array(list(itertools.permutations(range(4))))
+    areas = geometry.polygon_area(uncross(QUADS[0][:, orders]))
+    np.testing.assert_allclose(areas / geometry.polygon_area(QUADS[0])[:, None], 1)
+    dart, line = np.array([[0, 0], [9, 0], [2, 2], [0, 9.0]]), np.outer([0, 2, 1, 3], [0.1, 0.3])
+    for quads in (QUADS, QUADS[..., ::-1, :], dart[orders], line[orders]):
+        np.testing.assert_array_equal(uncross(quads), quads)
