@@ -1,36 +1,29 @@
-"""Image files as arrays of their own type, upright: whole by Pillow, or by window with rasterio."""
+"""Image files as arrays of their own type, upright: whole, or by window with rasterio."""
 
 import contextlib
-import logging
-import os
 import threading
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
 import numpy as np
-from jaxtyping import Shaped
-from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
+from jaxtyping import Bool, Shaped
+from PIL import Image
 
-from bghr_jax.data import limits
+from bghr_jax.data import headers, limits
+from bghr_jax.data.orientation import stored_points, turn_size, upright_pixels
 from bghr_jax.errors import InputError
 
 Window = tuple[int, int, int, int]  # x0, y0, x1, y1
 Size = tuple[int, int]  # width, height
-Pixels = Shaped[np.ndarray, "h w bands"]
+Pixels = Shaped[np.ndarray, "h w bands"]  # a masked array, if the file marks where it has no data
 
-Image.MAX_IMAGE_PIXELS = None  # aerial scenes pass Pillow's limit; ours are in `limits`
-TiffImagePlugin.READ_LIBTIFF = True  # Pillow's own decoder fails on band-interleaved files
-logging.getLogger("PIL.TiffImagePlugin").setLevel(logging.CRITICAL)  # it logs multi-band files
-
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_DEEP_MODES = ("I;16", "I;16B", "F")
-_END_MARKS = {"JPEG": b"\xff\xd9", "PNG": b"IEND"}
 _WINDOWED_ABOVE = 2**26  # pixels
 _GDAL_NODATA_TAG = 42113
 _GDAL_CACHE_BYTES = 2**28
+# They are named because others, such as VRT, follow links written in the file.
+_GDAL_DRIVERS = ["GTiff", "JP2OpenJPEG", "JPEG", "PNG", "BMP"]
 _TO_UPRIGHT = {  # by EXIF orientation; 5 to 8 swap width and height
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -40,6 +33,12 @@ _TO_UPRIGHT = {  # by EXIF orientation; 5 to 8 swap width and height
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+
+
+class Header(NamedTuple):
+    size: Size  # upright
+    orientation: int  # EXIF's: 1 if the pixels are stored upright
+    pages: int  # or frames; only the first is read
 
 
 class Source(Protocol):
@@ -57,86 +56,97 @@ class Source(Protocol):
 
 
 class InMemory:
-    """A source that holds all its pixels."""
+    """A source that holds all its pixels. Band `alpha`, if any, is 0 where there is no data."""
 
-    def __init__(self, pixels: np.ndarray, nodata: float | None = None) -> None:
-        self._pixels = np.atleast_3d(pixels)
+    def __init__(
+        self, pixels: np.ndarray, nodata: float | None = None, alpha: int | None = None
+    ) -> None:
+        self._pixels, self._alpha = np.atleast_3d(pixels), alpha
         height, width, self.bands = self._pixels.shape
         self.size, self.dtype, self.nodata = (width, height), pixels.dtype, nodata
 
     def read(self, bands: list[int], window: Window, size: Size) -> Pixels:
         x0, y0, x1, y1 = window
         pixels = self._pixels[y0:y1, x0:x1]
-        return pixels if bands == list(range(self.bands)) else pixels[..., bands]
+        chosen = pixels if bands == list(range(self.bands)) else pixels[..., bands]
+        if self._alpha is None or self._alpha in bands:
+            return chosen
+        return _masked(chosen, _transparent(pixels[..., self._alpha]))
 
     def close(self) -> None:
         pass
 
 
-class WindowedTiff:
-    """A source that reads only what is asked for."""
+class Windowed:
+    """A TIFF or JPEG 2000 source that reads only what is asked for."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, orientation: int) -> None:
         self._path, self._file, self._lock = path, open_geotiff(path), threading.Lock()
-        self.size, self.nodata = (self._file.width, self._file.height), self._file.nodata
+        self._orientation, self.nodata = orientation, self._file.nodata
+        self.size = turn_size((self._file.width, self._file.height), orientation)
         self.bands, self._palette = self._file.count, None
         _check_pixels(path, self.size, limits.IMAGE_PIXELS)
         if "complex" in self._file.dtypes[0]:
             raise InputError(f"{path}: the pixels are complex numbers; save their amplitude")
         self.dtype = np.dtype(self._file.dtypes[0])
-        if self._file.colorinterp[0].name == "palette":
+        roles = [role.name for role in self._file.colorinterp]
+        if roles[0] == "palette":
             self._palette = np.array(list(self._file.colormap(1).values()), np.uint8)
             self.bands, self.dtype = 3, self._palette.dtype
+        self._alpha = roles.index("alpha") if "alpha" in roles else None
+        self._has_mask = [flag.name for flag in self._file.mask_flag_enums[0]] == ["per_dataset"]
 
     def read(self, bands: list[int], window: Window, size: Size) -> Pixels:
-        from rasterio.enums import Resampling
-
-        x0, y0, x1, y1 = window
-        shape = min(size[1], y1 - y0), min(size[0], x1 - x0)
-        where = {"window": ((y0, y1), (x0, x1)), "out_shape": shape}
+        shrunk = min(size[0], window[2] - window[0]), min(size[1], window[3] - window[1])
+        corners = stored_points(np.reshape(window, (2, 2)), self._orientation, self.size)
+        xs, ys = np.sort(corners, axis=0).T.tolist()
+        where = {"window": (ys, xs), "out_shape": turn_size(shrunk, self._orientation)[::-1]}
         with self._lock, _readable(self._path):
-            if self._palette is not None:
-                return self._palette[:, bands][self._file.read(1, **where)]
-            indexes = [band + 1 for band in bands]
-            return np.dstack(self._file.read(indexes, resampling=Resampling.average, **where))
+            return upright_pixels(self._read_stored(bands, where), self._orientation)
 
     def close(self) -> None:
         self._file.close()
 
+    def _read_stored(self, bands: list[int], where: dict[str, Any]) -> Pixels:
+        from rasterio.enums import Resampling
+
+        if self._palette is not None:
+            pixels = self._palette[:, bands][self._file.read(1, **where)]
+        else:
+            indexes = [band + 1 for band in bands]
+            pixels = np.dstack(self._file.read(indexes, resampling=Resampling.average, **where))
+        if self._has_mask:
+            return _masked(pixels, self._file.read_masks(1, **where) == 0)
+        if self._alpha is not None and self._alpha not in bands:
+            return _masked(pixels, _transparent(self._file.read(self._alpha + 1, **where)))
+        return pixels
+
 
 def open_source(path: Path) -> Source:
-    with _readable(path), _open_with_pillow(path) as image:
-        if image is None:
-            return WindowedTiff(path)
-        if _is_deep_colour_png(image):
-            return InMemory(_decode_deep_colour_png(path))
-        nodata = getattr(image, "tag_v2", {}).get(_GDAL_NODATA_TAG)
-        turn = _TO_UPRIGHT.get(_orientation(image))
-        upright = image if turn is None else image.transpose(turn)
-        if upright.mode not in ("L", "RGB", "RGBA", *_DEEP_MODES):
-            upright = upright.convert("RGBA" if upright.mode in ("P", "PA") else "RGB")
-        return InMemory(np.asarray(upright), None if nodata is None else float(nodata))
+    with _identified(path) as (_, found):
+        if found.decoder == "rasterio":
+            return Windowed(path, found.orientation)
+        if found.decoder == "opencv":
+            return InMemory(_decode_with_opencv(path, found))
+        return _decode_with_pillow(found)
 
 
-def read_header(path: Path, *, verify: bool = False) -> tuple[Size, bool]:
-    """An image's upright size, and whether that is a quarter turn from how it is stored.
-
-    To `verify` costs little: only a file that does not end as it should is decoded.
-    """
-    with _readable(path), _open_with_pillow(path) as image:
-        if image is None:
-            with contextlib.closing(WindowedTiff(path)) as tiff:
-                return tiff.size, False
-        turned = _orientation(image) >= 5
-        if verify and _looks_cut_short(image):
-            image.load()
-        return (image.height, image.width) if turned else image.size, turned
+def read_header(path: Path, *, verify: bool = False) -> Header:
+    """To `verify` costs little: only a file that does not end as it should is decoded."""
+    with _identified(path) as (file, found):
+        size = found.size
+        if size is None or (verify and headers.looks_cut_short(file, found)):
+            with contextlib.closing(open_source(path)) as source:
+                size = source.size
+        return Header(size, found.orientation, found.pages)
 
 
 def may_be_deep(path: Path) -> bool:
     """False where the header alone shows that the image has 8 bits to a band."""
-    with _readable(path), _open_with_pillow(path) as image:
-        return image is None or image.mode in _DEEP_MODES or _is_deep_colour_png(image)
+    with _identified(path) as (_, found):
+        if found.image is None:
+            return found.decoder == "rasterio"
+        return found.decoder == "opencv" or found.image.mode in headers.DEEP_MODES
 
 
 def open_geotiff(path: Path) -> Any:
@@ -150,8 +160,7 @@ def open_geotiff(path: Path) -> Any:
     rasterio.env.set_gdal_config("GDAL_CACHEMAX", _GDAL_CACHE_BYTES)  # or it takes 5% of memory
     with _readable(path), rasterio.Env(), warnings.catch_warnings():
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-        # Drivers are named because others, such as VRT, follow links written in the file.
-        return rasterio.io.DatasetReader(path.absolute(), driver=["GTiff", "JPEG", "PNG", "BMP"])
+        return rasterio.io.DatasetReader(path.absolute(), driver=_GDAL_DRIVERS)
 
 
 @contextlib.contextmanager
@@ -166,60 +175,50 @@ def _readable(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _open_with_pillow(path: Path) -> Iterator[ImageFile.ImageFile | None]:
-    """Yields None for a TIFF that is large, or that Pillow would not decode in full."""
-    with path.open("rb") as file:
-        try:
-            image = Image.open(file, formats=_FORMATS)
-        except Image.UnidentifiedImageError:
-            file.seek(0)
-            if file.read(4) not in _TIFF_SIGNATURES:
-                raise ValueError("not a JPEG, PNG, BMP, WebP or TIFF file") from None
-            image = None
-        if isinstance(image, TiffImagePlugin.TiffImageFile) and not _is_plain_tiff(image):
-            image = None
-        if image is not None:
-            _check_pixels(path, image.size, limits.DECODED_PIXELS)
-        yield image
+def _identified(path: Path) -> Iterator[tuple[BinaryIO, headers.Found]]:
+    with _readable(path), path.open("rb") as file:
+        found = headers.identify(file, _WINDOWED_ABOVE)
+        if found.size:
+            _check_pixels(path, found.size, limits.DECODED_PIXELS)
+        yield file, found
 
 
-def _looks_cut_short(image: ImageFile.ImageFile) -> bool:
-    if image.format not in _END_MARKS or image.fp is None:
-        return False
-    image.fp.seek(max(image.fp.seek(0, os.SEEK_END) - 16, 0))
-    return _END_MARKS[image.format] not in image.fp.read()
+def _decode_with_pillow(found: headers.Found) -> InMemory:
+    image: Any = found.image
+    is_tiff = image.format == "TIFF"
+    nodata = image.tag_v2.get(_GDAL_NODATA_TAG) if is_tiff else None
+    has_alpha = is_tiff and image.mode in ("RGBA", "LA", "PA")
+    if found.orientation != 1 and not is_tiff:  # Pillow turns a TIFF by itself
+        image = image.transpose(_TO_UPRIGHT[found.orientation])
+    if image.mode not in ("L", "RGB", "RGBA", *headers.DEEP_MODES):
+        image = image.convert("RGBA" if has_alpha or image.mode in ("P", "PA") else "RGB")
+    return InMemory(
+        np.asarray(image), None if nodata is None else float(nodata), 3 if has_alpha else None
+    )
 
 
-def _is_plain_tiff(image: TiffImagePlugin.TiffImageFile) -> bool:
-    bits = image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (1,))
-    samples = image.tag_v2.get(TiffImagePlugin.SAMPLESPERPIXEL, 1)
-    keeps_depth = max(bits) <= 8 or image.mode in _DEEP_MODES
-    keeps_bands = samples == len(image.getbands())
-    common_codec = image.info["compression"] in ("raw", "tiff_lzw", "tiff_adobe_deflate", "jpeg")
-    small = image.width * image.height <= _WINDOWED_ABOVE
-    return keeps_depth and keeps_bands and common_codec and small
-
-
-def _orientation(image: Image.Image) -> int:
-    """The EXIF orientation still to be applied. Pillow applies a TIFF's by itself."""
-    if "exif" not in image.info:  # `getexif` would decode a whole PNG to look further
-        return 1
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
-    return orientation if orientation in _TO_UPRIGHT else 1
-
-
-def _is_deep_colour_png(image: ImageFile.ImageFile) -> bool:
-    return image.format == "PNG" and image.mode != "I;16" and ";16" in str(image.tile[0].args)
-
-
-def _decode_deep_colour_png(path: Path) -> Pixels:
-    """Pillow would keep only the high byte."""
+def _decode_with_opencv(path: Path, found: headers.Found) -> Pixels:
     import cv2
 
-    pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
+    if found.size:  # otherwise the orientation is unknown too, and OpenCV applies it
+        flags |= cv2.IMREAD_IGNORE_ORIENTATION
+    pixels = cv2.imdecode(np.fromfile(path, np.uint8), flags)
     if pixels is None:
-        raise ValueError("the PNG data is damaged")
-    return pixels[..., ::-1]
+        raise ValueError("the data is damaged or cut short")
+    return upright_pixels(np.atleast_3d(pixels)[..., ::-1], found.orientation)
+
+
+def _transparent(alpha: Shaped[np.ndarray, "h w"]) -> Bool[np.ndarray, "h w"]:
+    """Where alpha is 0, unless it is a measurement: GDAL calls a fourth band alpha by default."""
+    clear = alpha == 0
+    return clear & ((clear | (alpha == alpha.max())).mean() > 0.5)
+
+
+def _masked(pixels: Pixels, no_data: Bool[np.ndarray, "h w"]) -> Pixels:
+    if not no_data.any():
+        return pixels
+    return np.ma.masked_array(pixels, np.broadcast_to(no_data[..., None], pixels.shape))
 
 
 def _check_pixels(path: Path, size: Size, limit: int) -> None:

@@ -11,7 +11,9 @@ from typing import Any
 from bghr_jax.data import limits
 from bghr_jax.errors import InputError
 
-IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+IMAGE_FORMATS = "JPEG, PNG, BMP, WebP, AVIF, TIFF or JPEG 2000"
+RARER_IMAGE_SUFFIXES = frozenset({".avif", ".j2k", ".jfif", ".jp2"})
+IMAGE_SUFFIXES = RARER_IMAGE_SUFFIXES | {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 _SYSTEM_FILES = frozenset({"__MACOSX", "Thumbs.db", "desktop.ini"})
 _RUN_FILES = frozenset({"run.json", "metrics.jsonl"})
 

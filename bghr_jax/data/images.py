@@ -15,6 +15,7 @@ from bghr_jax.errors import InputError
 from bghr_jax.geometry.boxes import Array
 
 _IMAGES_FITTED = 16
+_USUAL_BANDS = 16
 _PERCENTILES = (0.5, 99.5)
 _USUAL_WHITES = (1.0, 255.0, 65535.0)
 _PATCH, _PATCHES_ACROSS = 64, 8  # an image's values are sampled from a grid of patches
@@ -61,6 +62,7 @@ class Raster:
         pixels = self._source.read(self._bands, (x0, y0, x1, y1), (width, height))
         if pixels.dtype != np.uint8:
             pixels = self._stretch(pixels)
+        pixels = np.ma.filled(pixels, 0)
         if pixels.shape[:2] != (height, width):
             import cv2
 
@@ -79,10 +81,10 @@ class Raster:
         xs = np.unique(np.linspace(0, self.size[0] - width, _PATCHES_ACROSS, dtype=int))
         ys = np.unique(np.linspace(0, self.size[1] - height, _PATCHES_ACROSS, dtype=int))
         windows = [(x, y, x + width, y + height) for y in ys.tolist() for x in xs.tolist()]
-        pixels = np.concatenate(
-            [self._source.read(self._bands, window, (width, height)) for window in windows]
+        patches = (self._source.read(self._bands, window, (width, height)) for window in windows)
+        values = np.concatenate(
+            [np.asarray(patch, float)[self._has_data(patch).all(axis=-1)] for patch in patches]
         )
-        values = pixels[self._has_data(pixels).all(axis=-1)].astype(float)
         return np.broadcast_to(values, (len(values), 3))
 
     @functools.cached_property
@@ -91,8 +93,9 @@ class Raster:
         return (given.low, given.high) if given.low else _fit_range(self.deep_values())
 
     def _has_data(self, pixels: Pixels) -> Bool[np.ndarray, "h w bands"]:
-        finite, nodata = np.isfinite(pixels), self._source.nodata
-        return finite if nodata is None else finite & (pixels != nodata)
+        values, nodata = np.asarray(pixels), self._source.nodata
+        valid = np.isfinite(values) & ~np.ma.getmask(pixels)
+        return valid if nodata is None else valid & (values != nodata)
 
     def _stretch(self, pixels: Pixels) -> UInt8[np.ndarray, "h w bands"]:
         low, high = np.array(self._range, np.float32)
@@ -108,7 +111,7 @@ def stretch(values: Array, low: np.ndarray, high: np.ndarray) -> Array:
 
 
 def open_image(image: Path | str | np.ndarray, scaling: PixelScaling) -> Raster:
-    """Opens a file, turned upright by its EXIF orientation, or an array [h, w] or [h, w, bands]."""
+    """Opens a file, upright by its orientation, or an array [h, w], [h, w, c] or [c, h, w]."""
     if isinstance(image, Path | str):
         return Raster(open_source(Path(image)), scaling, image)
     pixels = np.asarray(image)
@@ -117,6 +120,8 @@ def open_image(image: Path | str | np.ndarray, scaling: PixelScaling) -> Raster:
             "an image array holds numbers as [height, width] or [height, width, bands], "
             f"not {pixels.dtype} as {list(pixels.shape)}"
         )
+    if _has_bands_first(pixels.shape):
+        pixels = np.moveaxis(pixels, 0, -1)
     return Raster(InMemory(pixels), scaling, "the image array")
 
 
@@ -145,10 +150,19 @@ def find_images(paths: Iterable[Path | str], skip: Container[Path] = ()) -> dict
             raise InputError(f"{path}: no such file or folder")
         images = list(filter(files.is_image, files.walk(path))) if path.is_dir() else [path]
         if not images:
-            raise InputError(f"{path}: holds no JPEG, PNG, BMP, WebP or TIFF image")
+            raise InputError(f"{path}: holds no {files.IMAGE_FORMATS} image")
         found |= {files.absolute(image): image for image in images}
     found = {place: image for place, image in found.items() if place not in skip}
     return dict(zip(files.unique_names(list(found)), found.values(), strict=True))
+
+
+def _has_bands_first(shape: tuple[int, ...]) -> bool:
+    """As PyTorch and rasterio have them: the first axis is too short for a height, the last not."""
+    if len(shape) != 3 or shape[2] <= 4:
+        return False
+    return shape[0] < min(shape[1:]) and (
+        shape[0] <= _USUAL_BANDS or 4 * shape[0] <= min(shape[1:])
+    )
 
 
 def _fit_range(values: Float[np.ndarray, "n 3"]) -> tuple[tuple[float, ...], tuple[float, ...]]:

@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import cv2
@@ -7,6 +8,7 @@ import rasterio
 from PIL import Image, ImageOps
 
 from bghr_jax.data import decoding, limits
+from bghr_jax.data import orientation as turns
 from bghr_jax.data.images import PixelScaling, find_images, fit_scaling, open_image, read_image
 from bghr_jax.errors import InputError
 
@@ -159,3 +161,130 @@ def test_found_images_get_names_of_their_own(tmp_path):
     }
     with pytest.raises(InputError, match="no such file"):
         find_images([tmp_path / "z"])
+
+
+def exif_of(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_tiff_read_by_window_is_upright_too(tmp_path, monkeypatch, orientation):
+    Image.fromarray(RGB).save(path := tmp_path / "a.tif", exif=exif_of(orientation))
+    upright = read_image(path, PLAIN)
+    monkeypatch.setattr(decoding, "_WINDOWED_ABOVE", 0)
+    assert decoding.read_header(path) == (upright.shape[1::-1], orientation, 1)
+    with open_image(path, PLAIN) as raster:
+        np.testing.assert_array_equal(raster.read((3, 8, 33, 28)), upright[8:28, 3:33])
+        means = upright[8:28, 3:33].reshape(10, 2, 15, 2, 3).mean(axis=(1, 3))
+        np.testing.assert_allclose(raster.read((3, 8, 33, 28), (15, 10)), means, atol=1)
+        x, y = turns.upright_points(np.array([7.5, 2.5]), orientation, raster.size).astype(int)
+    assert upright[y, x].tolist() == RGB[2, 7].tolist()
+
+
+@pytest.mark.filterwarnings("error::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("guard", [100, 2000])
+@pytest.mark.parametrize("orientation", [1, 6])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "bmp", "webp", "avif", "tif"])
+def test_images_past_pillows_guard_are_read(tmp_path, monkeypatch, suffix, orientation, guard):
+    smooth = Image.fromarray(RGB[:2, :3]).resize((60, 40), Image.BILINEAR)
+    smooth.save(path := tmp_path / f"a.{suffix}", exif=exif_of(orientation))
+    with Image.open(path) as image:
+        upright = ImageOps.exif_transpose(image)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", guard)
+    assert decoding.read_header(path, verify=True).size == upright.size
+    np.testing.assert_allclose(read_image(path, PLAIN), np.asarray(upright, int), atol=3)
+    assert guard == Image.MAX_IMAGE_PIXELS
+
+
+def test_a_large_jpeg_that_is_cut_short_is_refused(tmp_path, monkeypatch):
+    Image.fromarray(RGB).save(path := tmp_path / "a.jpg")
+    path.write_bytes(path.read_bytes()[:-500])
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with pytest.raises(InputError, match="cut short"):
+        decoding.read_header(path, verify=True)
+
+
+def test_importing_leaves_pillow_as_it_was():
+    code = """
+import logging
+from PIL import Image, TiffImagePlugin as tiff
+state = lambda: (Image.MAX_IMAGE_PIXELS, tiff.READ_LIBTIFF, logging.getLogger(tiff.__name__).level)
+before = state()
+import bghr_jax.data.images
+assert state() == before
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("tiled", [False, True])
+@pytest.mark.parametrize("endianness", ["little", "big"])
+@pytest.mark.parametrize(
+    ("dtype", "count"), [("u1", 1), ("u1", 2), ("u1", 3), ("u1", 4), ("u2", 1), ("f4", 1)]
+)
+def test_band_interleaved_tiffs(tmp_path, dtype, count, endianness, tiled):
+    pixels = np.dstack([RGB, RGB | 1])[..., :count].astype(dtype)
+    options = {"tiled": tiled, "blockxsize": 16, "blockysize": 16, "endianness": endianness}
+    path = write_tiff(tmp_path / "a.tif", pixels, interleave="band", **options)
+    scaling = PixelScaling(low=(0,) * 3, high=(255,) * 3)
+    np.testing.assert_array_equal(read_image(path, scaling), RGB if count > 2 else GREY)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+@pytest.mark.parametrize("marked_by", ["alpha", "mask", "mask file"])
+def test_alpha_and_mask_bands_mark_no_data(tmp_path, dtype, marked_by):
+    pixels = RGB.astype(dtype) + (1000 if dtype == "uint16" else 0)
+    white, valid = np.iinfo(dtype).max, np.indices((40, 60))[0] >= 20
+    pixels[~valid] = white
+    if marked_by == "alpha":
+        pixels = np.dstack([pixels, (valid * white).astype(dtype)])
+        path = write_tiff(tmp_path / "a.tif", pixels, photometric="RGB", alpha="yes")
+    else:
+        path = write_tiff(tmp_path / "a.tif", pixels)
+        inside = rasterio.Env(GDAL_TIFF_INTERNAL_MASK=marked_by == "mask")
+        with inside, rasterio.open(path, "r+") as file:
+            file.write_mask(valid)
+    image = read_image(path, fit_scaling([path]))
+    assert type(image) is np.ndarray and not image[:20].any()
+    np.testing.assert_allclose(image[20:], RGB[20:].astype(int), atol=4)
+    assert decoding.read_header(path).pages == 1
+
+
+def test_infrared_that_is_tagged_as_alpha_masks_nothing(tmp_path):
+    path = write_tiff(tmp_path / "a.tif", np.dstack([RGB, RGB[..., :1] // 8]))
+    np.testing.assert_array_equal(read_image(path, PLAIN), RGB)
+
+
+@pytest.mark.parametrize("options", [{}, {"compress": "lzw", "tiled": True, "blockxsize": 16}])
+def test_the_missing_blocks_of_a_sparse_tiff_are_black(tmp_path, options):
+    pixels = RGB * (np.indices((40, 60, 1))[0] >= 16)
+    path = write_tiff(tmp_path / "a.tif", pixels, sparse_ok=True, blockysize=16, **options)
+    np.testing.assert_array_equal(read_image(path, PLAIN), pixels)
+
+
+def test_avif_and_jpeg_2000(tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "a.avif", quality=100, subsampling="4:4:4")
+    for name in ("b.jp2", "c.j2k"):
+        Image.fromarray(RGB).save(tmp_path / name)
+    found = find_images([tmp_path])
+    assert list(found) == ["a", "b", "c"]
+    for path in found.values():
+        np.testing.assert_allclose(read_image(path, PLAIN), RGB.astype(int), atol=3)
+
+
+def test_pages_are_counted_and_overviews_are_not(tmp_path):
+    image = Image.fromarray(RGB)
+    for suffix in ("tif", "png"):
+        image.save(path := tmp_path / f"a.{suffix}", append_images=[image.rotate(9)], save_all=True)
+        assert decoding.read_header(path).pages == 2
+    with rasterio.open(path := write_tiff(tmp_path / "b.tif", RGB), "r+") as file:
+        file.build_overviews([2, 4])
+    assert decoding.read_header(path).pages == 1
+
+
+@pytest.mark.parametrize("bands", [1, 3, 4, 13])
+def test_arrays_may_have_their_bands_first(bands):
+    pixels = np.tile(RGB, 5)[..., :bands]
+    with open_image(pixels.transpose(2, 0, 1).copy(), PLAIN) as raster:
+        np.testing.assert_array_equal(raster.read(), RGB if bands > 1 else GREY)

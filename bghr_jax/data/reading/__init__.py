@@ -245,7 +245,8 @@ def _samples(
         size = annotation.size or (0, 0)
         if header:
             with findings.collecting():
-                size, turned = header(image)
+                size, orientation, _ = header(image)
+                turned = orientation >= 5
                 checks.check_size(annotation, image, size, turned, findings)
         samples.append(Sample(name, image, size, annotation.objects))
     return samples
