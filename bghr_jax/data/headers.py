@@ -141,7 +141,9 @@ def _plain_tiff(file: BinaryIO, tags: tiff.ImageFileDirectory_v2) -> ImageFile.I
     """The image, if Pillow would decode it in full."""
     samples = tags.get(tiff.SAMPLESPERPIXEL, 1)
     sparse = 0 in tags.get(tiff.TILEBYTECOUNTS, tags.get(tiff.STRIPBYTECOUNTS, ()))
-    if sparse or samples > 4 or tags.get(tiff.COMPRESSION, 1) not in _COMMON_CODECS:
+    codec = tags.get(tiff.COMPRESSION, 1)
+    raw_ycbcr = codec == 1 and tags.get(tiff.PHOTOMETRIC_INTERPRETATION) == 6  # often subsampled
+    if sparse or raw_ycbcr or samples > 4 or codec not in _COMMON_CODECS:
         return None
     try:
         file.seek(0)

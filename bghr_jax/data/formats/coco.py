@@ -1,15 +1,16 @@
-"""COCO JSON. `bbox` is the horizontal label; a polygon or CVAT's `rotation` is the rotated one."""
+"""COCO JSON. `bbox` is the horizontal label; a polygon, mask or `rotation` is the rotated one."""
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from bghr_jax.data.findings import Findings
-from bghr_jax.data.formats import shapes
+from bghr_jax.data.formats import rle, shapes
 from bghr_jax.data.formats.shapes import Annotation, Shape
 from bghr_jax.data.records import Sample
 from bghr_jax.errors import InputError
@@ -28,6 +29,12 @@ class _Image(msgspec.Struct):
 class _Category(msgspec.Struct):
     id: int | str
     name: str | int
+    supercategory: Any = None
+
+
+class _Mask(msgspec.Struct):
+    counts: str | list[int]
+    size: tuple[int, int]  # height, width
 
 
 class _Object(msgspec.Struct):
@@ -35,9 +42,9 @@ class _Object(msgspec.Struct):
     category_id: int | str
     bbox: list[float] | None = None
     segmentation: list[list[float] | float] | dict[str, Any] | None = None
-    iscrowd: bool | None = None
-    ignore: bool | None = None
-    difficult: bool | None = None
+    iscrowd: bool | float | None = None
+    ignore: bool | float | None = None
+    difficult: bool | float | None = None
     attributes: Any = None
 
 
@@ -46,14 +53,25 @@ class Collection(NamedTuple):
 
     classes: list[str]
     images: list[tuple[str, Annotation]]  # by `file_name`
+    headings: set[str]  # the classes that other classes name as their `supercategory`
 
 
 def is_coco(document: Any) -> bool:
     return isinstance(document, dict) and len(document.keys() & _SECTIONS) >= 2
 
 
-def read(file: Path, document: dict[str, Any], findings: Findings) -> Collection:
-    earlier = len(findings.problems)
+def read(
+    file: Path,
+    document: dict[str, Any],
+    upright_size: Callable[[str], tuple[int, int] | None],
+    findings: Findings,
+) -> Collection:
+    """`upright_size` gives the size of the image with a `file_name`, if that can be read."""
+    earlier, parents = len(findings.problems), set()
+    info = document.get("info")
+    # It declares the stored size, though its boxes are drawn on the upright image.
+    from_label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
+    on_their_side = set()
     names: dict[str, str] = {}
     images: dict[str, tuple[_Image, tuple[int, int], list[Shape]]] = {}
     for where, category in _records(file, document, "categories", _Category, findings):
@@ -61,12 +79,18 @@ def read(file: Path, document: dict[str, Any], findings: Findings) -> Collection
             name = shapes.class_name(str(category.name))
             if names.setdefault(str(category.id), name) != name:
                 raise ValueError(f"two categories have the id {category.id}")
+            parents.add((name, " ".join(str(category.supercategory or "").split())))
     for where, image in _records(file, document, "images", _Image, findings):
         with findings.at(shapes.locate(file, where)):
             if str(image.id) in images:
                 raise ValueError(f"two images have the id {image.id}")
             width, height = shapes.numbers([image.width or 0, image.height or 0])
-            images[str(image.id)] = image, (round(width), round(height)), []
+            size = round(width), round(height)
+            oblong = 0 < min(size) < max(size)
+            if from_label_studio and oblong and upright_size(image.file_name) == size[::-1]:
+                size = size[::-1]
+                on_their_side.add(str(image.id))
+            images[str(image.id)] = image, size, []
     sound = len(findings.problems) == earlier  # or each use of a bad record would be a problem too
     for where, entry in _records(file, document, "annotations", _Object, findings):
         if not (sound or (str(entry.image_id) in images and str(entry.category_id) in names)):
@@ -76,8 +100,14 @@ def read(file: Path, document: dict[str, Any], findings: Findings) -> Collection
                 raise ValueError(f"no image has the id {entry.image_id}")
             if str(entry.category_id) not in names:
                 raise ValueError(f"no category has the id {entry.category_id}")
-            shape = _to_shape(entry, names[str(entry.category_id)], where)
-            images[str(entry.image_id)][2].append(shape)
+            _, size, found = images[str(entry.image_id)]
+            shape = _to_shape(entry, names[str(entry.category_id)], where, size)
+            if entry.iscrowd and not shape.ignore:
+                kind = "CVAT's masks, read as objects though it marks them `iscrowd`"
+                findings.warn(kind, shapes.locate(file, where))
+            found.append(
+                _unsqueezed(shape, size) if str(entry.image_id) in on_their_side else shape
+            )
         except ValueError as error:
             findings.problem(shapes.locate(file, where), error)
     by_id = sorted(names, key=lambda id: (len(id), id))
@@ -87,6 +117,7 @@ def read(file: Path, document: dict[str, Any], findings: Findings) -> Collection
             (image.file_name, shapes.annotation(file, "coco", found, size))
             for image, size, found in images.values()
         ],
+        {parent for _, parent in parents} - {name for name, parent in parents if name == parent},
     )
 
 
@@ -132,9 +163,13 @@ def _records[Record](
             findings.problem(f"{file}: {key}[{index}]", error)
 
 
-def _to_shape(entry: _Object, name: str, where: str) -> Shape:
-    hbox, outline = None, _polygon(entry.segmentation)
+def _to_shape(entry: _Object, name: str, where: str, size: tuple[int, int]) -> Shape:
+    hbox, outline, crowd = None, _polygon(entry.segmentation), bool(entry.iscrowd)
     attributes = entry.attributes if isinstance(entry.attributes, dict) else {}
+    if isinstance(entry.segmentation, dict) and entry.segmentation.get("counts"):
+        crowd &= "occluded" not in attributes  # CVAT marks every brush mask as a crowd
+        if not (crowd and entry.bbox):
+            outline = _mask_border(entry.segmentation, size)
     if entry.bbox:
         if len(entry.bbox) != 4:
             hint = "; give an angle as `attributes.rotation`, in degrees clockwise"
@@ -153,7 +188,23 @@ def _to_shape(entry: _Object, name: str, where: str) -> Shape:
     elif outline is None:
         raise ValueError("the annotation has neither a `bbox` nor a polygon")
     difficult = bool(entry.difficult or attributes.get("difficult") is True)
-    return Shape(name, where, hbox, outline, difficult, bool(entry.iscrowd or entry.ignore))
+    return Shape(name, where, hbox, outline, difficult, crowd or bool(entry.ignore))
+
+
+def _unsqueezed(shape: Shape, size: tuple[int, int]) -> Shape:
+    """Label Studio scales a polygon, unlike a box, by the sides that it declares."""
+    if not shape.outline:
+        return shape
+    points = np.reshape(shape.outline, (-1, 2)) * size / size[::-1]
+    return shape._replace(hbox=None, outline=points.ravel().tolist())
+
+
+def _mask_border(segmentation: dict[str, Any], size: tuple[int, int]) -> list[float] | None:
+    mask = msgspec.convert(segmentation, _Mask, strict=False)
+    height, width = map(int, shapes.numbers(mask.size))
+    points = rle.border_points(mask.counts, height, width)
+    scale = np.divide(size, (width, height)) if min(size) > 0 else 1  # a model's may be coarser
+    return (points * scale).ravel().tolist() or None
 
 
 def _polygon(segmentation: Any) -> list[float] | None:

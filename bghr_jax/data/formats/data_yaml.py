@@ -80,7 +80,7 @@ def read(file: Path) -> DataYaml | None:
         raise InputError(f"{file}: these labels are keypoints, which would be misread as corners")
     splits = document.get("splits")
     if not isinstance(splits, dict):
-        splits = {_SPLIT_KEYS[key]: value for key, value in document.items() if key in _SPLIT_KEYS}
+        splits = _splits(document)
     try:
         entries = {name: _strings(value, name) for name, value in splits.items()}
         root = "".join(_strings(document.get("path", ""), "path")[:1])
@@ -101,6 +101,17 @@ def to_text(classes: Sequence[str], splits: Mapping[str, str | list[str]]) -> st
         document["splits"] = dict(splits)
     document["names"] = dict(enumerate(classes))
     return yaml.safe_dump(document, allow_unicode=True, sort_keys=False)
+
+
+def _splits(document: dict[str, Any]) -> dict[str, Any]:
+    """The usual keys in any case, and CVAT's, which are a subset's name with `name.txt`."""
+    splits = {_SPLIT_KEYS[key]: value for key, value in document.items() if key in _SPLIT_KEYS}
+    for key, value in document.items():
+        listed = value == f"{key}.txt" and key not in ("names", "classes", "labels")
+        if listed or key.lower() in _SPLIT_KEYS:
+            splits.setdefault(layout.split_name(key), value)
+    one_subset = len(splits) == 1 and not any(map(layout.split_in, splits))  # such as `default`
+    return {} if one_subset else splits
 
 
 def _path(text: str) -> Path:

@@ -115,7 +115,7 @@ def class_numbers(names: Sequence[str], among: Sequence[str]) -> Int[np.ndarray,
 
 
 def is_dont_care(name: str) -> bool:
-    return name.lower() == "dontcare"
+    return name.lower() in ("dontcare", "__ignore__")  # KITTI's name, and LabelMe's
 
 
 def rotated_box(cx: float, cy: float, w: float, h: float, angle: float) -> list[float]:
@@ -145,7 +145,7 @@ def _quads_and_hulls(
     turned = {row: outline for row, outline in drawn if len(outline) == 5}
     polygons = {row: outline for row, outline in drawn if len(outline) not in (5, 8)}
     if corners:
-        quads[list(corners)] = np.array(list(corners.values())).reshape(-1, 4, 2)
+        quads[list(corners)] = boxes.uncross(np.reshape(list(corners.values()), (-1, 4, 2)))
     if turned:
         quads[list(turned)] = boxes.box_to_quad(np.array(list(turned.values())))
     hulls = boxes.quad_to_hbox(quads)

@@ -1,7 +1,6 @@
 """A TFDS detection set that is already prepared, unpacked once into the cache as COCO."""
 
 import hashlib
-import io
 import json
 import os
 import struct
@@ -11,14 +10,16 @@ from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
-from PIL import Image
 from tensorflow_datasets.core import read_only_builder
 from tensorflow_datasets.proto import tf_example_pb2
 
-from bghr_jax.data import files, layout
+from bghr_jax.data import decoding, files, layout
 from bghr_jax.data.formats import data_yaml
 from bghr_jax.data.once import build_once
+from bghr_jax.data.orientation import upright_points
 from bghr_jax.errors import InputError
+
+_VERSION = 2  # of what is unpacked
 
 
 def unpack(name: str) -> Path:
@@ -31,7 +32,8 @@ def unpack(name: str) -> Path:
             "(by default ~/tensorflow_datasets); prepare it with `tfds build`"
         ) from None
     source = [(path, path.stat().st_mtime_ns) for path in files.walk(Path(builder.data_dir))]
-    folder = files.cache_folder() / "tfds" / hashlib.sha256(repr(source).encode()).hexdigest()[:16]
+    key = hashlib.sha256(repr((_VERSION, source)).encode()).hexdigest()[:16]
+    folder = files.cache_folder() / "tfds" / key
     try:
         build_once(folder, lambda new: _write(builder.info, new))
     except (InputError, ValueError) as error:
@@ -52,9 +54,9 @@ def _write(info: Any, folder: Path) -> None:
         for index, record in enumerate(_records(split, info.file_format)):
             features = tf_example_pb2.Example.FromString(record).features.feature
             encoded = features[image_key].bytes_list.value[0]
-            with Image.open(io.BytesIO(encoded)) as image:
-                size, file_name = image.size, f"{name}_{index:06d}.{str(image.format).lower()}"
+            file_name = f"{name}_{index:06d}.{_suffix(encoded)}"
             (folder / splits[name] / file_name).write_bytes(encoded)
+            size, orientation, _ = decoding.read_header(folder / splits[name] / file_name)
             images.append(
                 {"id": index, "file_name": file_name, "width": size[0], "height": size[1]}
             )
@@ -69,7 +71,9 @@ def _write(info: Any, folder: Path) -> None:
                     ("difficult", "is_difficult"),
                 ]
             }
-            for row, (low, high) in enumerate(fractions[..., ::-1] * size):  # TFDS puts y first
+            # TFDS puts y first, and decodes images without their EXIF orientation.
+            corners = upright_points(fractions[..., ::-1], orientation, (1, 1))
+            for row, (low, high) in enumerate(np.sort(corners, axis=1) * size):
                 bbox = np.concatenate([low, high - low]).round(3).tolist()
                 flags = {field: values[row] if values else 0 for field, values in columns.items()}
                 annotations.append({"image_id": index, "bbox": bbox, **flags})
@@ -77,6 +81,11 @@ def _write(info: Any, folder: Path) -> None:
         document = {"images": images, "annotations": annotations, "categories": categories}
         (folder / name / "annotations.json").write_text(json.dumps(document))
     (folder / "data.yaml").write_bytes(files.encode(data_yaml.to_text(classes, splits)))
+
+
+def _suffix(encoded: bytes) -> str:
+    starts = {b"\x89P": "png", b"BM": "bmp", b"RI": "webp", b"II": "tiff", b"MM": "tiff"}
+    return starts.get(encoded[:2], "jpeg")
 
 
 def _feature_keys(features: Any) -> tuple[str, str, str, str | None]:

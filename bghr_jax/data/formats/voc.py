@@ -1,10 +1,11 @@
-"""Pascal VOC XML, and the dialects that add rotated boxes: DIOR-R, roLabelImg and SSDD.
+"""Pascal VOC XML, and the dialects that add rotated boxes: DIOR-R, roLabelImg, SSDD and polygons.
 
 Coordinates are taken as written. The original VOC counts from 1, but the tools and data sets that
 use its format do not.
 """
 
 import math
+import re
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
@@ -20,6 +21,7 @@ _DIOR_CORNERS = [
 ]
 _SSDD_CORNERS = [f"{axis}{corner}" for corner in "1234" for axis in "xy"]
 _SSDD_BOX = [f"rotated_bbox_{part}" for part in ("cx", "cy", "w", "h", "theta")]
+_NUMBERED = re.compile(r"[xy]\d+")
 _DIALECTS = {
     "object/robndbox/x_left_top": "dior-r",
     "object/robndbox": "rolabelimg",
@@ -47,7 +49,7 @@ def _parse_object(element: Element, line: int) -> Shape:
         elif outline is None and element.find("type") is not None:
             outline = shapes.upright_corners(*hbox)  # roLabelImg's box that was left unturned
     elif outline is None:
-        raise ValueError("<object> has no <bndbox>, <robndbox> or <rotated_bndbox>")
+        raise ValueError("<object> has no <bndbox>, <robndbox>, <rotated_bndbox> or <polygon>")
     return Shape(name, line, hbox, outline, markup.flag(element, "difficult"))
 
 
@@ -64,7 +66,22 @@ def _rotated_corners(element: Element) -> list[float] | None:
             return markup.numbers(box, _SSDD_CORNERS)
         cx, cy, w, h, degrees = markup.numbers(box, _SSDD_BOX)
         return shapes.rotated_box(cx, cy, w, h, math.radians(degrees))
-    return None
+    return _polygon(element)
+
+
+def _polygon(element: Element) -> list[float] | None:
+    """The points of all its parts: `<x1>`, `<y1>` and so on, or `<pt>`s with `<x>` and `<y>`."""
+    values: list[float] = []
+    for polygon in element.findall("polygon"):
+        count = sum(bool(_NUMBERED.fullmatch(child.tag)) for child in polygon)
+        start = 0 if polygon.find("x0") is not None else 1
+        tags = [f"{axis}{start + index}" for index in range((count + 1) // 2) for axis in "xy"]
+        points = markup.numbers(polygon, tags)
+        points += [v for point in polygon.findall("*[x]") for v in markup.numbers(point, "xy")]
+        if not points and any(map(str.isdigit, "".join(polygon.itertext()))):
+            raise ValueError("<polygon> must hold <x1>, <y1>, <x2> and so on, or <pt> elements")
+        values += points
+    return values if len(values) >= 6 else None
 
 
 def _cvat_rotation(element: Element) -> float | None:

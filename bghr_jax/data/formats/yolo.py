@@ -1,7 +1,11 @@
-"""YOLO text: rows `class cx cy w h` or `class x1 y1 ... x4 y4`, as fractions of the image."""
+"""YOLO text: rows `class cx cy w h` or `class x1 y1 ... x4 y4`, as fractions or in pixels.
+
+A detector's rows go on with a confidence, and a tracker's with an id too. Both are dropped.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -15,37 +19,70 @@ from bghr_jax.geometry import boxes
 
 _SLACK = 0.009  # Ultralytics allows 0.01
 _LARGEST_FRACTION = 2.0  # boxes may overhang the image, but a larger value must be in pixels
+_ADVICE = "Give each box as its centre and size, in fractions of the image"
+
+
+class Dialect(NamedTuple):
+    """What one row cannot show, but a folder's rows can."""
+
+    tracked: bool = False  # rows of even length end in a confidence and an id
+    scored_polygons: bool = False
+    doubt: str = ""  # why the rows cannot be read
+
+
+def dialect_of(sample: Sequence[Sequence[float]]) -> Dialect:
+    """From some rows, each without its class."""
+    lengths = {len(row) for row in sample}
+    if len(lengths) == 1 and min(lengths) in range(7, 1000, 3):
+        seen = (flag in (0, 1, 2) for row in sample for flag in row[6::3])
+        if all(seen) and all(is_normalised(row) for row in sample):
+            return Dialect(doubt="the extra columns look like keypoints; keep the first five")
+    pixels = [row for row in sample if len(row) in (4, 5) and _in_pixels(row[:4])]
+    if len(pixels) == len(sample) > 0 and all(x < w and y < h for x, y, w, h, *_ in pixels):
+        return Dialect(doubt=f"these pixels could be `xmin ymin xmax ymax`. {_ADVICE}")
+    even = [row for row in sample if len(row) >= 6 and len(row) % 2 == 0]
+    for score, id in ((-2, -1), (-1, -2)) if any(len(row) != 8 for row in even) else ():
+        if all(0 <= row[score] <= 1 and row[id].is_integer() for row in even):
+            if len(even) > 2 or any(row[id] > 1 for row in even):
+                return Dialect(tracked=True, scored_polygons=True)
+            if lengths == {6} and id == -1:  # a corner on the image's edge is 0 or 1 too
+                return Dialect(
+                    doubt="this is a triangle, or a box with extra columns for its confidence and "
+                    "track; remove the extra columns, or repeat the triangle's last corner"
+                )
+    scored = all(len(row) % 2 and 0 < row[-1] <= 1 for row in sample)
+    return Dialect(scored_polygons=scored and lengths != {7})
 
 
 def read(
-    file: Path, text: str, size: tuple[int, int], names: Sequence[str], findings: Findings
+    file: Path,
+    text: str,
+    size: tuple[int, int],
+    names: Sequence[str],
+    dialect: Dialect,
+    findings: Findings,
 ) -> Annotation:
     """Without `names`, each class is named by its number."""
-    width, height = size
 
-    def parse(fields: list[str], line: int) -> Shape:
+    def split(fields: list[str], line: int) -> _Row:
         index, *values = shapes.numbers(fields)
-        if scored := len(values) == 9 and 0 <= values[8] <= 1:
-            values.pop()
-        if len(values) < 4 or len(values) % 2:
-            raise ValueError(
-                "expected a class number, then `cx cy w h` or the x and y of each corner, "
-                f"but found {len(fields)} fields"
-            )
-        if not is_normalised(values):
-            raise ValueError("YOLO coordinates are fractions of the image, but these are not")
-        name = _name(index, names)
-        if len(values) > 4:
-            scales = size * (len(values) // 2)
-            outline = [value * scale for value, scale in zip(values, scales, strict=True)]
-            return Shape(name, line, None, outline, scored=scored)
-        x, y, w, h = values
-        if w < 0 or h < 0:
-            raise ValueError(f"the box has a negative side: {w:g} x {h:g}")
-        hbox = (x - w / 2) * width, (y - h / 2) * height, (x + w / 2) * width, (y + h / 2) * height
-        return Shape(name, line, hbox)
+        count = _coordinate_count(values, dialect)
+        return _Row(line, _name(index, names), values[:count], len(values) - count)
 
-    found = rows.parse_rows(file, text, parse, findings)
+    parsed, found = rows.parse_rows(file, text, split, findings), []
+    in_pixels = 2 * sum(_in_pixels(row.values) for row in parsed) > len(parsed)
+    plain_boxes = any(len(row.values) == 4 and not row.extra for row in parsed)
+    for row in parsed:
+        try:
+            if plain_boxes and len(row.values) == 4 and row.extra:
+                raise ValueError(
+                    f"found {5 + row.extra} fields, with extra columns that other rows lack"
+                )
+            found.append(_pixel_shape(row, size) if in_pixels else _shape(row, size))
+        except ValueError as error:
+            findings.problem(f"{file}:{row.line}", error)
+    if in_pixels:
+        findings.warn("YOLO files in pixels, read as `class cx cy w h` or as corners", file)
     format = "yolo-obb" if any(shape.outline for shape in found) else "yolo"
     return shapes.annotation(file, format, found)
 
@@ -80,6 +117,67 @@ def _within_bounds(quads: Float[np.ndarray, "n 4 2"]) -> Float[np.ndarray, "n 4 
     hulls = boxes.hbox_to_box(boxes.quad_to_hbox(quads))[:, None]
     centres, excess = hulls[..., :2], hulls[..., 2:4].max(axis=-1, keepdims=True) / (1 + _SLACK)
     return centres.clip(-_SLACK, 1 + _SLACK) + (quads - centres) / np.maximum(excess, 1)
+
+
+class _Row(NamedTuple):
+    line: int
+    name: str
+    values: list[float]  # the coordinates
+    extra: int  # the number of columns after them
+
+
+def _coordinate_count(values: list[float], dialect: Dialect) -> int:
+    count = len(values)
+    if dialect.doubt:
+        raise ValueError(dialect.doubt)
+    if count >= 4 and count % 2 == 0:
+        return count - 2 if dialect.tracked and count > 4 else count
+    if count == 5 and not 0 <= values[4] <= 1:
+        raise ValueError(
+            f"the extra column holds {values[4]:g}, which is no confidence. If it is a track's id, "
+            "remove it; if it is an angle, give the four corners instead"
+        )
+    one_extra = count in (5, 9) or (count > 5 and dialect.scored_polygons)
+    if one_extra and (0 <= values[-1] <= 1 or values[-1].is_integer()):  # a confidence, or an id
+        return count - 1
+    raise ValueError(
+        "expected a class number, then `cx cy w h` or the x and y of each corner, "
+        f"but found {count + 1} fields" + ("; remove any extra columns" if count > 4 else "")
+    )
+
+
+def _shape(row: _Row, scale: tuple[int, int], *, fractions: bool = True) -> Shape:
+    if fractions and not is_normalised(row.values):
+        advice = "; remove any extra columns" if len(row.values) > 4 else ""
+        raise ValueError(f"YOLO coordinates are fractions of the image, but these are not{advice}")
+    if len(row.values) > 4:
+        scales = scale * (len(row.values) // 2)
+        outline = [value * side for value, side in zip(row.values, scales, strict=True)]
+        return Shape(row.name, row.line, None, outline, scored=row.extra > 0)
+    (x, y, w, h), (width, height) = row.values, scale
+    if w < 0 or h < 0:
+        raise ValueError(f"the box has a negative side: {w:g} x {h:g}")
+    hbox = (x - w / 2) * width, (y - h / 2) * height, (x + w / 2) * width, (y + h / 2) * height
+    return Shape(row.name, row.line, hbox, scored=row.extra > 0)
+
+
+def _in_pixels(values: Sequence[float]) -> bool:
+    large = sum(abs(value) > _LARGEST_FRACTION for value in values)
+    return 2 * large > len(values) and not is_normalised(values)
+
+
+def _pixel_shape(row: _Row, size: tuple[int, int]) -> Shape:
+    if max(row.values) <= 1:
+        raise ValueError(
+            "these coordinates are fractions of the image, but other rows are in pixels"
+        )
+    if len(row.values) == 4:
+        centre, sides = np.reshape(row.values, (2, 2))
+        if ((centre < sides / 4) | (centre > size - sides / 4)).any():
+            raise ValueError(
+                f"as `cx cy w h` in pixels, much of the box is outside the image. {_ADVICE}"
+            )
+    return _shape(row, (1, 1), fractions=False)
 
 
 def _name(index: float, names: Sequence[str]) -> str:

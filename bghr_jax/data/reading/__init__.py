@@ -7,6 +7,7 @@ import functools
 import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,14 +16,18 @@ from bghr_jax.data.findings import Findings, abridge
 from bghr_jax.data.formats import dota, shapes
 from bghr_jax.data.formats.shapes import Annotation
 from bghr_jax.data.layout import SPLITS, Layout, split_name
-from bghr_jax.data.reading import checks, merging, pairing
+from bghr_jax.data.reading import checks, fitting, merging, pairing
 from bghr_jax.data.reading.pairing import Entry
 from bghr_jax.data.reading.splits import assign_splits
 from bghr_jax.data.reading.survey import EXPECTED, Survey, survey
 from bghr_jax.data.records import Dataset, Sample
 from bghr_jax.errors import InputError
 
-_Header = tuple[tuple[int, int], bool]
+if TYPE_CHECKING:
+    from bghr_jax.data.decoding import Header
+
+_EMBEDDED = "LabelMe files whose image is only embedded, as `imageData`"
+_SAVE_EMBEDDED = "save each image beside its file, under the same stem"
 
 
 @contextlib.contextmanager
@@ -55,8 +60,11 @@ def read_dataset(
     if str(path).startswith("tfds:"):
         from bghr_jax.data.formats import tfds
 
-        return dataclasses.replace(read_dataset(tfds.unpack(str(path)[5:])), format="tfds")
-    findings, header = Findings(), functools.cache(_read_header)
+        dataset = read_dataset(tfds.unpack(str(path)[5:]))  # with its boxes turned upright
+        warnings = tuple(w for w in dataset.warnings if not w.startswith(fitting.UNCONFIRMED))
+        return dataclasses.replace(dataset, format="tfds", warnings=warnings)
+    findings = Findings()
+    header = functools.cache(functools.partial(_read_header, verify=need_images))
     found = survey(
         Path(path), Path(labels) if labels else None, Path(images) if images else None, findings
     )
@@ -65,9 +73,11 @@ def read_dataset(
     format = _format_of(annotations)
     classes = _number_classes(annotations, declared, format)
 
+    # Without `need_images`, an image serves only to turn the labels that need it.
+    sizes = _fit_images(splits, header, findings if need_images else Findings(), need_images)
     samples, labelled = {}, {}
     for split in sorted(splits, key=lambda name: ((*SPLITS, name).index(name), name)):
-        samples[split] = _samples(splits[split], header if need_images else None, findings)
+        samples[split] = _samples(splits[split], sizes if need_images else {})
         for sample, (image, annotation) in zip(samples[split], splits[split], strict=True):
             if annotation is not None:
                 labelled[image] = sample, annotation
@@ -154,15 +164,15 @@ def _parts_of(name: str, dataset: Dataset) -> list[str] | None:
     return list(dataset.splits) if name == "all" else None
 
 
-def _read_header(image: Path) -> _Header:
+def _read_header(image: Path, *, verify: bool) -> "Header":
     from bghr_jax.data import decoding  # scoring needs no images, and so no Pillow
 
-    return decoding.read_header(image, verify=True)
+    return decoding.read_header(image, verify=verify)
 
 
 def _read_labels(
     found: Survey,
-    header: Callable[[Path], _Header],
+    header: Callable[[Path], "Header"],
     findings: Findings,
     need_images: bool,
     for_scoring: bool,
@@ -170,14 +180,18 @@ def _read_labels(
     """The class names that the files declare, and each split's images with their labels."""
     layout = Layout(found.roots, found.images)
     declared = [name for names in found.class_lists.values() for name in names]
+
+    def size_of(image: Path) -> tuple[int, int]:
+        return header(image).size
+
     rivals, unpaired = pairing.read_per_image(
-        found, layout, lambda image: header(image)[0], findings, need_images=need_images
+        found, layout, size_of, findings, need_images=need_images
     )
     labelled = merging.one_for_each_image(rivals, findings, for_scoring=for_scoring)
     splits: dict[str, list[Entry]] = {}
     if not any(len(annotation.objects) for annotation in labelled.values()):
         categories, splits, unpaired = pairing.read_collections(
-            unpaired, layout, findings, need_images=need_images
+            unpaired, layout, size_of, findings, need_images=need_images
         )
         if splits:
             declared, labelled = categories, {}
@@ -192,13 +206,21 @@ def _read_labels(
         findings.raise_problems()
         raise InputError(_nothing_found(found, unpaired))
     for file in unpaired:
-        findings.warn("stray label files, which match no image", file)
+        if pairing.embeds_image(file):
+            findings.warn(f"{_EMBEDDED}, left out; {_SAVE_EMBEDDED}", file)
+        else:
+            findings.warn("stray label files, which match no image", file)
     for file in found.strays:
         findings.warn("stray files", file)
     return declared, {name: entries for name, entries in splits.items() if entries}
 
 
 def _nothing_found(found: Survey, unpaired: list[Path]) -> str:
+    if unpaired and pairing.embeds_image(unpaired[0]):
+        return f"{unpaired[0]}: cannot use {_EMBEDDED}; {_SAVE_EMBEDDED}"
+    stems = {file.stem for file in unpaired}
+    if other := next((file for file in found.strays if file.stem in stems), None):
+        return f"{other}: images must be {files.IMAGE_FORMATS}; convert the {other.suffix} files"
     if unpaired and not found.images:
         return f"{unpaired[0]}: found no images for the labels; give their folder with --images"
     if unpaired:
@@ -236,17 +258,29 @@ def _number_classes(
     return tuple(index)
 
 
-def _samples(
-    entries: Sequence[Entry], header: Callable[[Path], _Header] | None, findings: Findings
-) -> list[Sample]:
+def _fit_images(
+    splits: dict[str, list[Entry]],
+    header: Callable[[Path], "Header"],
+    findings: Findings,
+    need_images: bool,
+) -> dict[Path, tuple[int, int]]:
+    """Checks the images, and the labels against them. Gives each image's size."""
+    entries = {(image, id(a)): (image, a) for split in splits.values() for image, a in split}
+    headers, labelled = {}, []
+    for image, annotation in entries.values():
+        if need_images or (annotation and annotation.size and image.is_file()):
+            with findings.collecting():
+                headers[image] = header(image)
+                labelled += [(image, annotation, headers[image])] if annotation else []
+    fitting.fit_labels(labelled, findings)
+    checks.check_pages(headers, findings)
+    return {image: found.size for image, found in headers.items()}
+
+
+def _samples(entries: Sequence[Entry], sizes: dict[Path, tuple[int, int]]) -> list[Sample]:
     samples, names = [], files.unique_names([image for image, _ in entries])
     for name, (image, annotation) in zip(names, entries, strict=True):
         annotation = annotation or shapes.annotation(image, "", [])
-        size = annotation.size or (0, 0)
-        if header:
-            with findings.collecting():
-                size, orientation, _ = header(image)
-                turned = orientation >= 5
-                checks.check_size(annotation, image, size, turned, findings)
+        size = sizes.get(image) or annotation.size or (0, 0)
         samples.append(Sample(name, image, size, annotation.objects))
     return samples

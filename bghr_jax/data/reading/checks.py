@@ -1,9 +1,10 @@
-"""Checks that span files: sizes against images, doubtful boxes, and images that occur twice."""
+"""Checks that span files: doubtful boxes and classes, and images that are stacked or repeated."""
 
 import collections
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,25 +14,25 @@ from bghr_jax.data.formats.shapes import Annotation
 from bghr_jax.data.records import Sample
 from bghr_jax.geometry import boxes
 
+if TYPE_CHECKING:
+    from bghr_jax.data.decoding import Header
+
 _LEAST_AREA = 1e-6
 _BATCH = 1000  # images whose boxes are checked in one array
 _PROBE_BYTES = 4096
 
 
-def check_size(
-    annotation: Annotation, image: Path, size: tuple[int, int], turned: bool, findings: Findings
-) -> None:
-    """Labels drawn on an image of another size or orientation would land in the wrong place."""
-    if annotation.size in (None, size):
-        return
-    cause = "the image was resized, or these are another image's labels"
-    if turned and annotation.size == size[::-1]:
-        cause = "the labels were drawn without its EXIF orientation; remove that tag from the image"
-    declared, actual = (" x ".join(map(str, pair or ())) for pair in (annotation.size, size))
-    findings.problem(annotation.file, f"declares {declared}, but {image} is {actual}: {cause}")
+def check_pages(headers: Mapping[Path, "Header"], findings: Findings) -> None:
+    for image, header in headers.items():
+        if header.pages > 1:
+            kind = "images with several pages or frames, of which only the first is used"
+            findings.warn(kind, f"{image} has {header.pages}")
 
 
 def check_boxes(labelled: Sequence[tuple[Sample, Annotation]], findings: Findings) -> None:
+    for annotation in (annotation for _, annotation in labelled if annotation.scored):
+        kind = "files with a detector's extra columns, whose every row is taken as a true object"
+        findings.warn(kind, annotation.file)
     for start in range(0, len(labelled), _BATCH):
         samples, annotations = zip(*labelled[start : start + _BATCH], strict=True)
         counts = [len(sample.objects) for sample in samples]

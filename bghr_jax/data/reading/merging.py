@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import functools
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -15,6 +17,10 @@ from bghr_jax.geometry import boxes
 
 _ALWAYS_ROTATED = ("dior-r", "hrsc", "ssdd")
 _USUAL_FOLDERS = ("annotations", "annfiles", "labels", "labeltxt")
+_SPLIT_WORD = re.compile(
+    r"(?<![a-z])(trainval|train|val|test)(ing|id|idation|set)?(?![a-z])", re.IGNORECASE
+)
+_DOTA_VERSION = re.compile(r".*/(?:labeltxt|dota)[-_]v(\d\.\d)", re.IGNORECASE)
 _LEAST_OVERLAP = 0.1  # a box that hugs a thin object can be far smaller than the rotated hull
 _UPRIGHT_TOLERANCE = 1e-3  # pixels
 
@@ -30,6 +36,7 @@ def one_for_each_image(
         families[family if family in contested else None].append(annotation)
     rotated = {family for family, members in families.items() if settle_rotation(members)}
     usable = {family for family in contested if _holds_labels(families[family])}
+    usable = _of_one_version(usable, families)
     kinds = [_choose(usable - rotated, findings), _choose(usable & rotated, findings)]
     chosen = list(filter(None, kinds))[-1 if for_scoring else 0 :]
     for family in sorted(contested - set(kinds)):
@@ -112,8 +119,21 @@ def _holds_labels(annotations: list[Annotation]) -> bool:
 def _family(file: Path) -> Path:
     """Names the files that form one labelling: a folder and suffix, whatever the split."""
     *folders, _ = file.parts
-    usual = ("*" if layout.split_name(f) in layout.SPLITS else f for f in folders)
-    return Path(*usual, f"*{file.suffix.lower()}")
+    return Path(*map(_without_split, folders), f"*{file.suffix.lower()}")
+
+
+@functools.cache
+def _without_split(folder: str) -> str:
+    return _SPLIT_WORD.sub("*", folder)
+
+
+def _of_one_version(
+    usable: set[Path], families: Mapping[Path | None, list[Annotation]]
+) -> set[Path]:
+    """Of DOTA's versions side by side, the one that labels most images; of equals, the first."""
+    versions = {f: found[1] for f in usable if (found := _DOTA_VERSION.search(f.as_posix()))}
+    best = min(versions, key=lambda f: (-len(families[f]), versions[f]), default=None)
+    return {f for f in usable if best is None or versions.get(f, versions[best]) == versions[best]}
 
 
 def _choose(families: set[Path], findings: Findings) -> Path | None:
@@ -121,7 +141,7 @@ def _choose(families: set[Path], findings: Findings) -> Path | None:
     if len(families) < 2:
         return next(iter(families), None)
     usual = [
-        f for f in families if [p for p in f.parts if "*" not in p][-1].lower() in _USUAL_FOLDERS
+        f for f in families if [p for p in f.parent.parts if p != "*"][-1].lower() in _USUAL_FOLDERS
     ]
     if len(usual) != 1:
         rivals = layout.either(sorted(families))

@@ -1,6 +1,7 @@
 """Reads the label files that a survey found, and pairs them with their images."""
 
 import collections
+import contextlib
 import functools
 import itertools
 import re
@@ -33,7 +34,7 @@ def read_per_image(
     need_images: bool,
 ) -> tuple[dict[Path, list[Annotation]], list[Path]]:
     """The labels of each image, from formats with a file for each; and the files left over."""
-    kinds = _text_kinds(file for file in found.labels if file.suffix.lower() == ".txt")
+    kinds, dialects = _text_kinds(file for file in found.labels if file.suffix.lower() == ".txt")
     class_names = functools.cache(found.class_names)
     wanted = set()
     if found.splits_declared:
@@ -45,14 +46,18 @@ def read_per_image(
         if wanted and images and wanted.isdisjoint(images):
             continue
         with findings.collecting():
-            annotation, kind = None, kinds.get(folder)
+            annotation, kind, dialect = (
+                None,
+                kinds.get(folder),
+                dialects.get(folder, yolo.Dialect()),
+            )
             if images:
                 image = images[0] if len(images) == 1 else _named_inside(file, images)
                 size = functools.partial(size_of, image)
-                annotation = _read(file, kind, size, class_names(folder), findings)
+                annotation = _read(file, kind, dialect, size, class_names(folder), findings)
             elif not need_images and (kind or file.suffix.lower() != ".txt"):
                 image = found.root / (layout.split(folder) or "") / f"{file.stem}.png"
-                annotation = _read(file, kind, None, [], findings)
+                annotation = _read(file, kind, dialect, None, [], findings)
             if annotation is None:
                 unpaired.append(file)
             else:
@@ -61,7 +66,12 @@ def read_per_image(
 
 
 def read_collections(
-    candidates: list[Path], layout: Layout, findings: Findings, *, need_images: bool
+    candidates: list[Path],
+    layout: Layout,
+    size_of: Callable[[Path], tuple[int, int]],
+    findings: Findings,
+    *,
+    need_images: bool,
 ) -> tuple[list[str], dict[str, list[Entry]], list[Path]]:
     """The classes and splits of the COCO files among the candidates; and the files left over."""
     from bghr_jax.data.formats import coco
@@ -69,6 +79,7 @@ def read_collections(
     json_files = [file for file in candidates if file.suffix.lower() == ".json"]
     classes: dict[str, None] = {}
     found: dict[str, dict[Path, Annotation]] = {}
+    headings: set[str] = set()
     unused, unread = dict.fromkeys(candidates), Findings()
     for file in [f for f in json_files if not f.name.startswith(_OTHER_TASKS)] or json_files:
         named_as_labels = split_in(file.stem) or _ANNOTATIONS.search(
@@ -81,14 +92,17 @@ def read_collections(
             if not coco.is_coco(document):
                 continue
             del unused[file]
-            collection = coco.read(file, document, findings)
-            classes |= dict.fromkeys(collection.classes)
             split = split_in(file.stem) or layout.split(file.parent) or splits.UNLISTED
             if found.get(split) and _is_part_of(file.stem, found[split]):
                 split = file.stem
+            called = functools.partial(layout.images_called, beside=file.parent, split=split)
+            upright_size = functools.partial(_size_of_named, called, size_of)
+            collection = coco.read(file, document, upright_size, findings)
+            classes |= dict.fromkeys(collection.classes)
+            headings |= collection.headings
             entries, missing = found.setdefault(split, {}), []
             for name, annotation in collection.images:
-                images = layout.images_called(name, file.parent, split)
+                images = called(name)
                 if len(images) > 1:
                     findings.problem(file, f"{name!r} could be {either(images)}; use --images")
                 elif images or not need_images:
@@ -104,7 +118,26 @@ def read_collections(
     merging.settle_rotation(a for entries in found.values() for a in entries.values())
     if list(found) == [splits.UNLISTED]:
         found = {"all": found[splits.UNLISTED]}
-    return list(classes), {name: list(e.items()) for name, e in found.items()}, list(unused)
+    headings -= {name for entries in found.values() for a in entries.values() for name in a.names}
+    real = [name for name in classes if name not in headings]  # Roboflow lists its project as one
+    return real, {name: list(e.items()) for name, e in found.items()}, list(unused)
+
+
+def embeds_image(file: Path) -> bool:
+    """Whether it is a LabelMe file with its image inside."""
+    from bghr_jax.data.formats import labelme
+
+    with contextlib.suppress(InputError):
+        return file.suffix.lower() == ".json" and labelme.embeds_image(files.read_json(file))
+    return False
+
+
+def _size_of_named(
+    called: Callable[[str], list[Path]], size_of: Callable[[Path], tuple[int, int]], name: str
+) -> tuple[int, int] | None:
+    with contextlib.suppress(InputError):  # reported with the image's other checks
+        return size_of(images[0]) if len(images := called(name)) == 1 else None
+    return None
 
 
 def _is_part_of(stem: str, earlier: dict[Path, Annotation]) -> bool:
@@ -125,6 +158,7 @@ def _add(split: dict[Path, Annotation], image: Path, annotation: Annotation) -> 
 def _read(
     file: Path,
     kind: str | None,
+    dialect: yolo.Dialect,
     size: Callable[[], tuple[int, int]] | None,
     names: list[str],
     findings: Findings,
@@ -147,7 +181,7 @@ def _read(
         return dota.read(file, text, findings)
     if size is None:
         raise InputError(f"{file}: YOLO labels are fractions of their image, which was not found")
-    return yolo.read(file, text, size(), names, findings)
+    return yolo.read(file, text, size(), names, dialect, findings)
 
 
 def _is_blank(file: Path) -> bool:
@@ -175,9 +209,10 @@ def _named_inside(file: Path, images: list[Path]) -> Path:
     return named[0]
 
 
-def _text_kinds(text_files: Iterable[Path]) -> dict[Path, str]:
-    """Whether each folder holds DOTA or YOLO rows, by a vote of its first rows."""
+def _text_kinds(text_files: Iterable[Path]) -> tuple[dict[Path, str], dict[Path, yolo.Dialect]]:
+    """Whether each folder holds DOTA or YOLO rows, by a vote of its first rows; and which YOLO."""
     votes: dict[Path, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    samples = collections.defaultdict(list)
     for file in text_files:
         tally = votes[file.parent]
         if tally.total() < _VOTES:
@@ -185,16 +220,32 @@ def _text_kinds(text_files: Iterable[Path]) -> dict[Path, str]:
                 first = itertools.islice(rows.split_rows(files.read_text(file)), _ROWS_SNIFFED)
             except InputError:
                 continue  # reported when the file is read
-            tally.update(filter(None, (_row_kind(file, fields) for _, fields in first)))
-    return {folder: tally.most_common(1)[0][0] for folder, tally in votes.items() if tally}
+            for _, fields in first:
+                values = list(map(float, itertools.takewhile(rows.is_number, fields)))
+                if kind := _row_kind(file, values, named=len(values) < len(fields)):
+                    tally[kind] += 1
+                    samples[file.parent] += [values[1:]] if kind == "yolo" else []
+    kinds = {folder: tally.most_common(1)[0][0] for folder, tally in votes.items() if tally}
+    return kinds, {folder: yolo.dialect_of(sample) for folder, sample in samples.items()}
 
 
-def _row_kind(file: Path, fields: list[str]) -> str | None:
-    values = list(map(float, itertools.takewhile(rows.is_number, fields)))
+def _row_kind(file: Path, values: list[float], *, named: bool) -> str | None:
+    """From the numbers that a row starts with, and whether a word follows them."""
     if len(values) < 5:
         return None
-    if len(values) < len(fields):
-        return "dota" if len(values) >= 8 else None
-    if len(values) in (9, 10) and not yolo.is_normalised(values[1:9]):  # classes named by number
-        return "yolo" if len(values) == 9 and _in_folder(file, "labels") else "dota"
-    return "dota" if _in_folder(file, "labeltxt") and len(values) >= 8 else "yolo"
+    if named or _in_folder(file, "labeltxt"):
+        return "dota" if len(values) >= 8 else None if named else "yolo"
+    if len(values) not in (9, 10) or yolo.is_normalised(values[1:9]):
+        return "yolo"
+    # Corners in pixels, with a class's number before them (YOLO) or after them (DOTA).
+    before, after = (value.is_integer() and value >= 0 for value in (values[0], values[8]))
+    if before != after:
+        return "yolo" if before else "dota"
+    if _skew(values[1:9]) != _skew(values[:8]):
+        return "yolo" if _skew(values[1:9]) < _skew(values[:8]) else "dota"
+    return "yolo" if len(values) == 9 and _in_folder(file, "labels") else "dota"
+
+
+def _skew(corners: list[float]) -> float:
+    """How far four corners are from a parallelogram, in pixels."""
+    return sum(abs(a - b + c - d) for a, b, c, d in (corners[::2], corners[1::2]))

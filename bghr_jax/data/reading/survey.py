@@ -13,7 +13,7 @@ _LABEL_SUFFIXES = (".txt", ".xml", ".json")
 _LABEL_FOLDERS = ("annotations", "labels", "labeltxt")  # whose images lie one folder up
 _CLASS_LISTS = ("classes.txt", "labels.txt", "obj.names", "_darknet.labels", "data.yaml")
 _SIDE_FILE = re.compile(
-    r"(readme|licen[cs]e|task[12]_).*|.*\.(cache|md|html|jsonl|ya?ml|zip|aux\.xml|ovr|[a-z]{2}w)",
+    r"(readme|licen[cs]e|task[12]_).*|.*\.(cache|md|html|jsonl|ya?ml|zip|aux\.xml|ovr|msk|[a-z]{2}w)",
     re.I,
 )
 _PUBLIC_SETS = {
@@ -58,7 +58,9 @@ def survey(data: Path, labels: Path | None, images: Path | None, findings: Findi
         raise InputError(f"{data}: no such file or folder. {hint}.")
     data = files.absolute(data)
     root = data if data.is_dir() else data.parent
-    labels, images = _option(labels, root, "--labels"), _option(images, root, "--images")
+    in_each_split = _in_each_split(labels, root)
+    labels = in_each_split[0] if in_each_split else _option(labels, root, "--labels")
+    images = _option(images, root, "--images")
     if images and not images.is_dir():
         raise InputError(f"{images}: --images must be a folder")
     described, searched = data_yaml.find(data), [root]
@@ -79,12 +81,14 @@ def survey(data: Path, labels: Path | None, images: Path | None, findings: Findi
     found.one_label_file = labels is not None and labels.is_file()
     paths = [path for top in searched for path in files.walk(top)]
     found.images = list(filter(files.is_image, files.walk(images) if images else paths))
+    found.images = _without_originals(found.images)
     if layout.split_name(root.name) in layout.SPLITS:  # one split of a set, whose names lie above
         paths += [p for p in map(root.parent.joinpath, _CLASS_LISTS) if p.is_file()]
     _sort(paths, found)
     if labels:
         found.labels, found.strays = [labels] if found.one_label_file else [], []
-        _sort([] if found.one_label_file else list(files.walk(labels)), found)
+        folders = [] if found.one_label_file else in_each_split or [labels]
+        _sort([path for folder in folders for path in files.walk(folder)], found)
     if lists or found.one_label_file:
         found.lists = {} if found.one_label_file else lists
         found.splits_declared = bool(found.lists)
@@ -101,6 +105,21 @@ def _option(path: Path | None, folder: Path, option: str) -> Path | None:
         if candidate.exists():
             return candidate
     raise InputError(f"{path}: no such file or folder (given as {option})")
+
+
+def _in_each_split(labels: Path | None, root: Path) -> list[Path]:
+    """`--labels labelTxt-v1.5` means `train/labelTxt-v1.5`, `val/labelTxt-v1.5` and so on."""
+    if labels is None or files.absolute(labels).exists() or (root / labels).exists():
+        return []
+    splits = (path for path in sorted(root.iterdir()) if layout.split_in(path.name))
+    return [split / labels for split in splits if (split / labels).is_dir()]
+
+
+def _without_originals(images: list[Path]) -> list[Path]:
+    """An image in a rarer format gives way to a copy that was made for other tools."""
+    rare = {image for image in images if image.suffix.lower() in files.RARER_IMAGE_SUFFIXES}
+    copies = {image.with_suffix("") for image in images if rare and image not in rare}
+    return [image for image in images if image not in rare or image.with_suffix("") not in copies]
 
 
 def _sort(paths: list[Path], found: Survey) -> None:

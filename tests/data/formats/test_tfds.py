@@ -3,6 +3,7 @@ import struct
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
+from PIL import Image
 
 from bghr_jax.data.reading import read_dataset
 from bghr_jax.errors import InputError
@@ -64,6 +65,17 @@ def test_a_prepared_set_is_read(tmp_path, file_format):
     assert labelled.objects.labels.tolist() == [1, 0]
     assert labelled.objects.ignore.tolist() == [False, True]
     assert read_dataset("tfds:boats").splits["val"][0].image == labelled.image
+
+
+@pytest.mark.parametrize(("orientation", "first"), [(3, [110, 30, 180, 90]), (6, [30, 20, 90, 90])])
+def test_boxes_turn_with_an_image_that_has_an_exif_orientation(tmp_path, orientation, first):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.new("RGB", lf.SIZE).save(tmp_path / "a.jpg", exif=exif)
+    prepare(tmp_path / "tfds/boats/1.0.0", tmp_path / "a.jpg", "tfrecord")
+    dataset = read_dataset("tfds:boats")
+    np.testing.assert_allclose(dataset.splits["val"][0].objects.hboxes[0], first)
+    assert "EXIF" not in str(dataset.warnings)
 
 
 def test_a_set_that_is_not_prepared_is_refused():
