@@ -5,6 +5,7 @@ import functools
 import mmap
 import os
 import platform
+import sys
 
 _OPTIONS = {
     -1: -1,  # M_TRIM_THRESHOLD: give nothing back
@@ -29,7 +30,7 @@ def keep_freed_memory() -> None:
 @functools.cache
 def lay_out_heap() -> None:
     """For a long run. It takes addresses, and no memory."""
-    if not _GLIBC:
+    if sys.platform != "linux" or not _GLIBC:
         return
     libc = ctypes.CDLL(None)
     libc.valloc.restype = type("Address", (ctypes.c_void_p,), {})  # a subclass stays a pointer

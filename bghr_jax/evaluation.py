@@ -6,11 +6,16 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from jaxtyping import Bool
 
 from bghr_jax import metrics, runs
+from bghr_jax.data.copies import are_copies, thumbnails_of
+from bghr_jax.data.findings import abridge
 from bghr_jax.data.images import open_image
 from bghr_jax.data.records import Detections, Sample
+from bghr_jax.data.sources import read_training_split
 from bghr_jax.data.tiles import tiles_of
+from bghr_jax.errors import InputError
 from bghr_jax.geometry import rotate, wrap_angle
 from bghr_jax.inference.detector import Detector
 from bghr_jax.metrics.scoring import ELONGATED
@@ -36,11 +41,53 @@ def evaluate(
     on_progress: Callable[[float], object] = lambda images: None,
 ) -> Evaluation:
     detections = detector.predict_many([sample.image for sample in samples], 0, on_progress)
-    truth = [sample.objects for sample in samples]
-    if all((objects.ignore | objects.difficult).all() for objects in truth):
+    return scored(samples, detections, detector.classes, protocol, interpolation)
+
+
+def scored(
+    samples: Sequence[Sample],
+    detections: Sequence[Detections],
+    classes: Sequence[str],
+    protocol: str,
+    interpolation: str,
+) -> Evaluation:
+    if not any(map(_has_objects, samples)):
         return Evaluation(samples, detections, None)
-    scores = metrics.score(truth, detections, detector.classes, protocol, interpolation)
+    truth = [sample.objects for sample in samples]
+    scores = metrics.score(truth, detections, classes, protocol, interpolation)
     return Evaluation(samples, detections, scores)
+
+
+def trained_on(
+    workdir: Path, detector: Detector, samples: Sequence[Sample], warn: Callable[[str], object]
+) -> Bool[np.ndarray, " images"]:
+    """Which images are the run's training images, or copies of them."""
+    try:
+        seen = runs.read_thumbnails(workdir) or thumbnails_of(
+            read_training_split(detector.config.data), detector.scaling
+        )
+    except (InputError, OSError):
+        warn(f"copies were not looked for: {workdir} has no thumbnails, and its data is gone")
+        return np.zeros(len(samples), bool)
+    return are_copies(thumbnails_of(samples, detector.scaling), seen)
+
+
+def held_out(
+    samples: Sequence[Sample], seen: Bool[np.ndarray, " images"]
+) -> tuple[list[int], str | None]:
+    """Which of the images to score, and a warning if the run was trained on any of them."""
+    everything, unseen = list(range(len(samples))), np.flatnonzero(~seen).tolist()
+    if not seen.any():
+        return everything, None
+    names = abridge([samples[index].name for index in np.flatnonzero(seen)], 3)
+    fact = f"the run is trained on {seen.sum():,} of the images to score, or on copies ({names})"
+    if any(_has_objects(samples[index]) for index in unseen):
+        return unseen, f"{fact}. The scores are without them, on the other {len(unseen):,}."
+    return everything, f"{fact}. That leaves nothing else to score, so the scores flatter it."
+
+
+def _has_objects(sample: Sample) -> bool:
+    return not (sample.objects.ignore | sample.objects.difficult).all()
 
 
 def turn_error(detector: Detector, samples: Sequence[Sample]) -> float | None:

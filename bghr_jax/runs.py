@@ -13,6 +13,7 @@ from flax import traverse_util
 
 from bghr_jax.config import Config
 from bghr_jax.data.atomic import write_whole
+from bghr_jax.data.copies import Thumbnails
 from bghr_jax.data.images import PixelScaling
 from bghr_jax.errors import InputError
 from bghr_jax.models import Variables
@@ -21,7 +22,7 @@ FORMAT = 1
 RUNS = Path("runs")
 RECORD, WEIGHTS, CHECKPOINTS = "run.json", "weights.safetensors", "checkpoints"
 METRICS, EVENTS, REPORT, PICTURE = "metrics.jsonl", "events", "report.html", "detections.jpg"
-SCORES = "scores.json"
+SCORES, SCORED_ON, THUMBNAILS = "scores.json", ".scored-on", "thumbnails.safetensors"
 AUTOMATIC = "automatic"  # in `Run.requested`
 
 
@@ -95,8 +96,25 @@ def read_history(workdir: Path) -> list[dict[str, Any]]:
     return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
 
 
-def newest_run() -> Path:
-    trained = list(RUNS.glob(f"*/{WEIGHTS}"))
-    if not trained:
+def write_thumbnails(workdir: Path, run: Run, thumbnails: Thumbnails) -> None:
+    content = safetensors.numpy.save(thumbnails._asdict(), {"fingerprint": run.fingerprint})
+    write_whole(workdir / THUMBNAILS, content)
+
+
+def read_thumbnails(workdir: Path, run: Run | None = None) -> Thumbnails | None:
+    """Of the images that the folder's run was trained on, if it has them and they are `run`'s."""
+    try:
+        with safetensors.safe_open(workdir / THUMBNAILS, "numpy") as file:
+            if run and file.metadata() != {"fingerprint": run.fingerprint}:
+                return None
+            return Thumbnails._make(map(file.get_tensor, Thumbnails._fields))
+    except (OSError, safetensors.SafetensorError):
+        return None
+
+
+def trained_runs() -> list[Path]:
+    """The folders under `runs/` that have weights, newest first."""
+    weights = sorted(RUNS.glob(f"*/{WEIGHTS}"), key=lambda path: -path.stat().st_mtime_ns)
+    if not weights:
         raise InputError(f"no trained run under {RUNS}/; give its folder with --workdir")
-    return max(trained, key=lambda path: path.stat().st_mtime_ns).parent
+    return [path.parent for path in weights]

@@ -2,7 +2,7 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bghr_jax.cli.options import add_data_options, add_refine_option, dataset_from, write_json
 from bghr_jax.cli.settings import add_workdir, detector_from
@@ -31,15 +31,18 @@ def run(args: argparse.Namespace) -> int:
     from bghr_jax.cli.terminal import Terminal
 
     terminal = Terminal()
-    scores, turn = (
-        (_score_results(args, terminal), None) if args.results else _score_run(args, terminal)
+    scores, more = (
+        (_score_results(args, terminal), {}) if args.results else _score_run(args, terminal)
     )
     terminal.scores(scores)
-    if turn is not None:
+    if flattered := more.get("with_copies"):
+        figures = ", ".join(f"{key.upper()} {flattered[key]:.4f}" for key in ("ap50", "ap75", "ap"))
+        terminal.say(f"With the copies of training images as well: {figures}")
+    if (turn := more.get("turn_error")) is not None:
         terminal.say(f"Median error in following a turn of 30 degrees: {turn:.1f} degrees")
     if args.json:
         # The first key tells our file from the run's own scores, which must not be replaced.
-        write_json(args.json, {"turn_error": turn} | scores.to_json())
+        write_json(args.json, {"turn_error": turn} | scores.to_json() | more)
     return 0
 
 
@@ -60,7 +63,8 @@ def _score_results(args: argparse.Namespace, terminal: "Terminal") -> "Scores":
     return scores
 
 
-def _score_run(args: argparse.Namespace, terminal: "Terminal") -> tuple["Scores", float | None]:
+def _score_run(args: argparse.Namespace, terminal: "Terminal") -> tuple["Scores", dict[str, Any]]:
+    """The scores, and the figures that only a run has."""
     from bghr_jax import evaluation
     from bghr_jax.data import files, sources
     from bghr_jax.data.reading import select_split, with_classes
@@ -73,22 +77,31 @@ def _score_run(args: argparse.Namespace, terminal: "Terminal") -> tuple["Scores"
         terminal.warn(warning)
     split, samples = select_split(dataset, args.split, sources.scored_splits(dataset, stored))
     terminal.say(f"Scoring {args.workdir} on the {len(samples):,} images of the split {split}")
+    seen = evaluation.trained_on(args.workdir, detector, samples, terminal.warn)
+    kept, caveat = evaluation.held_out(samples, seen)
     with terminal.bar("Detecting", len(samples)) as advance:
-        result = evaluation.evaluate(detector, samples, args.protocol, args.ap, advance)
+        result = whole = evaluation.evaluate(detector, samples, args.protocol, args.ap, advance)
+    more: dict[str, Any] = {
+        "copies": [s.name for s, copy in zip(samples, seen, strict=True) if copy]
+    }
+    if whole.scores and len(kept) < len(samples):
+        more["with_copies"] = whole.scores.to_json()
+        samples, found = [samples[i] for i in kept], [whole.detections[i] for i in kept]
+        result = evaluation.scored(samples, found, detector.classes, args.protocol, args.ap)
     if result.scores is None:
         raise _nothing_to_score(split)
     page = args.workdir / f"report-{files.safe_name(split)}.html"
     turn = evaluation.turn_error(detector, samples)
     facts = {"Split": split, **evaluation.turn_facts(turn)}
-    if seen := sources.count_trained_on(samples, stored):
-        facts["Warning"] = f"the run was trained on {seen:,} of these images, which flatters it"
-        terminal.warn(facts["Warning"])
+    if caveat:
+        facts["Copies"] = caveat
+        terminal.warn(caveat)
     try:
         evaluation.write_report(page, args.workdir, detector, result, facts)
         terminal.say(f"Report: {page}")
     except OSError as error:  # a run folder may be someone else's
         terminal.warn(f"no report was written: {error}")
-    return result.scores, turn
+    return result.scores, more | {"turn_error": turn}
 
 
 def _nothing_to_score(split: str) -> InputError:

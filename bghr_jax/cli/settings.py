@@ -1,6 +1,7 @@
 """The options that choose a run and override its settings."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,7 +37,7 @@ def overrides_from(args: argparse.Namespace) -> dict[str, Any]:
 
 def add_workdir(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--workdir", type=Path, metavar="DIR", help="a trained run; default: the newest in runs/"
+        "--workdir", type=Path, metavar="DIR", help="default: the newest finished run in runs/"
     )
     add_overrides(parser)
 
@@ -47,8 +48,24 @@ def detector_from(args: argparse.Namespace) -> "Detector":
     from bghr_jax.inference.detector import load
 
     runtime.prepare()
-    if args.workdir is None:
-        args.workdir = runs.newest_run()
-        print(f"Using the newest run, {args.workdir}")
+    args.workdir = args.workdir or _newest_run()
     detector = load(args.workdir)
+    if not runs.has_finished(args.workdir):
+        print(
+            f"warning: {args.workdir} has not finished training, so its boxes may be poor; "
+            "repeat its `bghr train` command to finish it",
+            file=sys.stderr,
+        )
     return detector.with_settings(overrides_from(args))
+
+
+def _newest_run() -> Path:
+    """An unfinished one only if none has finished."""
+    from bghr_jax import runs
+
+    trained = runs.trained_runs()
+    chosen = next(filter(runs.has_finished, trained), trained[0])
+    print(f"Using the newest run, {chosen}")
+    if passed := trained[: trained.index(chosen)]:
+        print(f"Passed over as unfinished: {', '.join(map(str, passed))}")
+    return chosen

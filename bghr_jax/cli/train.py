@@ -59,9 +59,12 @@ def _train(config: "Config", workdir: Path) -> None:
     from bghr_jax.training.run import train
 
     display = Terminal() if hosts.leads() else Silent()
-    scores = close_run(workdir, *train(config, workdir, display), display)
+    detector, sources = train(config, workdir, display)
+    scores = close_run(workdir, detector, sources, display)
     if scores and isinstance(display, Terminal):
         display.scores(scores)
+        if sources.caveat:
+            display.say(f"Note: {sources.caveat}")
     display.say(f"Report:  {workdir / runs.REPORT}\nPicture: {workdir / runs.PICTURE}")
 
 

@@ -1,4 +1,4 @@
-"""The identity of a training set."""
+"""The identity of a set of labelled images."""
 
 import hashlib
 from collections.abc import Sequence
@@ -18,6 +18,12 @@ def fingerprint(classes: Sequence[str], samples: Sequence[Sample]) -> str:
         for column in (objects.labels, objects.hboxes, objects.quads, objects.ignore):
             digest.update(column.astype("<f4").tobytes())
     return digest.hexdigest()
+
+
+def scoring_fingerprint(classes: Sequence[str], samples: Sequence[Sample]) -> str:
+    """Also changes with which objects are difficult, which matters only to scores."""
+    difficult = b"".join(sample.objects.difficult.tobytes() for sample in samples)
+    return hashlib.sha256(fingerprint(classes, samples).encode() + difficult).hexdigest()
 
 
 def stamp(path: Path) -> tuple[int, int]:

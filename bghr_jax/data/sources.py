@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +36,7 @@ class Sources(NamedTuple):
     classes: tuple[str, ...]
     train: list[Sample]
     val: list[Sample]
+    caveat: str | None = None  # to be given with the validation scores
 
 
 def read_sources(config: DataConfig, warn: Callable[[str], object]) -> Sources:
@@ -76,14 +77,9 @@ def read_validation_data(
     return read_data(config.path, labels, images or config.images)
 
 
-def count_trained_on(samples: Sequence[Sample], config: DataConfig) -> int:
-    """How many of the images are files of the training split, if that can still be read."""
-    try:
-        dataset = read_data(config.path, config.labels, config.images, for_scoring=False)
-        trained = {sample.image.resolve() for sample in _training_split(dataset, config)}
-    except (InputError, OSError):
-        return 0
-    return sum(sample.image.resolve() in trained for sample in samples)
+def read_training_split(config: DataConfig) -> list[Sample]:
+    dataset = read_data(config.path, config.labels, config.images, for_scoring=False)
+    return _training_split(dataset, config)
 
 
 def read_data(
@@ -104,8 +100,7 @@ def _validation_split(dataset: Dataset, config: DataConfig, train: list[Sample])
         return []
     trained = set() if config.val_path else {sample.image for sample in train}
     _, samples = select_split(dataset, None, scored_splits(dataset, config))
-    val = [sample for sample in samples if sample.image not in trained]
-    return val if any(len(sample.objects) for sample in val) else []
+    return samples if any(len(s.objects) for s in samples if s.image not in trained) else []
 
 
 def _regions_in_class_0(sample: Sample, classes: int) -> Sample:

@@ -10,6 +10,7 @@ import numpy as np
 
 from bghr_jax import evaluation, runs
 from bghr_jax.data.atomic import write_whole
+from bghr_jax.data.fingerprint import scoring_fingerprint
 from bghr_jax.data.sources import Sources
 from bghr_jax.inference.detector import Detector
 from bghr_jax.metrics import Scores
@@ -23,15 +24,24 @@ _COLLAPSED_SHARE = 0.6  # of long labels that are answered with squares
 def close_run(
     workdir: Path, detector: Detector, sources: Sources, display: Display
 ) -> Scores | None:
-    """Scores the validation split if there is one, and writes the report and the picture, once."""
+    """Writes the scores, the report and the picture, unless they are of this validation split."""
     with folder.claim(workdir):
-        closed = (runs.REPORT, runs.PICTURE, runs.SCORES)  # the last is written last
-        if not hosts.from_leader(lambda: all((workdir / name).exists() for name in closed)):
+        if not hosts.from_leader(lambda: _is_closed(workdir, sources)):
             result = _evaluate(detector, sources, display)
             if hosts.leads():
-                _write(workdir, detector, result, len(sources.train), display)
+                _write(workdir, detector, result, sources, display)
         scores = hosts.from_leader(lambda: json.loads((workdir / runs.SCORES).read_bytes()))
     return Scores(**scores, curves={}) if scores else None
+
+
+def _is_closed(workdir: Path, sources: Sources) -> bool:
+    names = (runs.REPORT, runs.PICTURE, runs.SCORED_ON, runs.SCORES)  # the last is written last
+    written = all((workdir / name).exists() for name in names)
+    return written and (workdir / runs.SCORED_ON).read_bytes() == _scored_on(sources)
+
+
+def _scored_on(sources: Sources) -> bytes:
+    return ascii((scoring_fingerprint(sources.classes, sources.val), sources.caveat)).encode()
 
 
 def _evaluate(detector: Detector, sources: Sources, display: Display) -> evaluation.Evaluation:
@@ -43,22 +53,29 @@ def _evaluate(detector: Detector, sources: Sources, display: Display) -> evaluat
 
 
 def _write(
-    workdir: Path, detector: Detector, result: evaluation.Evaluation, images: int, display: Display
+    workdir: Path,
+    detector: Detector,
+    result: evaluation.Evaluation,
+    sources: Sources,
+    display: Display,
 ) -> None:
     from bghr_jax.training.logs import Log  # slow to load, and a closed run does not need it
 
     (workdir / runs.SCORES).unlink(missing_ok=True)
     history = runs.read_history(workdir)
-    if result.scores and history and "loss" in history[-1]:
+    if result.scores and history:
         last = {"step": history[-1]["step"], **evaluation.logged(result.scores)}
-        Log(workdir, [*history, last]).close()
-    facts = {"Training images": f"{images:,}"}
+        kept = [row for row in history if "loss" in row or row["step"] < last["step"]]
+        Log(workdir, [*kept, last]).close()
+    facts = {"Training images": f"{len(sources.train):,}"}
+    facts |= {"Copies": sources.caveat} if sources.caveat else {}
     if warning := collapse_warning(history, detector.config.method.name):
         facts["Warning"] = warning
         display.warn(warning)
     facts |= evaluation.turn_facts(evaluation.turn_error(detector, result.samples))
     evaluation.write_report(workdir / runs.REPORT, workdir, detector, result, facts)
     evaluation.write_picture(workdir / runs.PICTURE, detector, result)
+    write_whole(workdir / runs.SCORED_ON, _scored_on(sources))
     scores = result.scores.to_json() if result.scores else None
     write_whole(workdir / runs.SCORES, json.dumps(scores, indent=1).encode())
 

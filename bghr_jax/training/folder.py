@@ -87,4 +87,6 @@ def _has_moved(before: str | None, now: str | None) -> bool:
 
 
 def _has_files(folder: Path) -> bool:
-    return any(folder.glob("[!.]*"))
+    return any(
+        path.name != runs.THUMBNAILS for path in folder.glob("[!.]*")
+    )  # it precedes the record

@@ -3,6 +3,9 @@
 Every host must make the same calls to `gather` and `from_leader`, in the same order.
 """
 
+import os
+import re
+import socket
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +15,10 @@ from flax import serialization
 from jax.experimental import multihost_utils
 
 from bghr_jax.data.records import Detections
+from bghr_jax.errors import InputError
 from bghr_jax.inference.detector import Detector, Image
+
+_SLURM_PORTS = range(61440, 65536)
 
 
 def join(coordinator: str | None, count: int | None, index: int | None) -> None:
@@ -20,8 +26,39 @@ def join(coordinator: str | None, count: int | None, index: int | None) -> None:
     jax.config.update("jax_enable_preemption_service", False)  # it would take over SIGTERM
     # Left to find the cluster for itself, JAX may ask a cloud's metadata server.
     detection = "deactivate" if coordinator else "slurm"
-    jax.distributed.initialize(coordinator, count, index, cluster_detection_method=detection)
+    if coordinator is None:
+        coordinator, index = _slurm_coordinator(), int(os.environ["SLURM_PROCID"])
+    address = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS") or coordinator  # JAX's default is all
+    if index == 0:
+        _check_can_listen(address)
+    jax.distributed.initialize(
+        coordinator,
+        count,
+        index,
+        cluster_detection_method=detection,
+        coordinator_bind_address=address,
+    )
     gather(None)  # connects the hosts now, as the first exchange waits only briefly for them
+
+
+def _slurm_coordinator() -> str:
+    """The step's first node, as in `node[07-09,12],other`, and a port of the job's own."""
+    nodes = re.sub(r"\[(\d+)[^]]*]", r"\1", os.environ["SLURM_STEP_NODELIST"])
+    port = _SLURM_PORTS[int(os.environ["SLURM_JOB_ID"]) % len(_SLURM_PORTS)]
+    return f"{nodes.split(',')[0]}:{port}"
+
+
+def _check_can_listen(address: str) -> None:
+    """JAX would crash."""
+    host, _, port = address.rpartition(":")
+    try:
+        family, *_, place = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
+        socket.create_server(place, family=family).close()
+    except OSError as error:
+        raise InputError(
+            f"process 0 cannot listen at {address}: {error.strerror}. The coordinator must be "
+            "one of its own addresses, with a free port."
+        ) from error
 
 
 def leads() -> bool:

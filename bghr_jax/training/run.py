@@ -12,7 +12,7 @@ from bghr_jax.data.sources import Sources, read_sources
 from bghr_jax.errors import InputError
 from bghr_jax.inference.detector import Detector
 from bghr_jax.supervision import build_method
-from bghr_jax.training import folder, hosts, setup
+from bghr_jax.training import folder, held_out, hosts, setup
 from bghr_jax.training.display import Display
 
 
@@ -22,6 +22,8 @@ def train(config: Config, workdir: Path, display: Display) -> tuple[Detector, So
     check(config)
     build_method(config.method)  # a wrong name fails before the data is read
     sources = read_sources(config.data, display.warn)
+    for warning in setup.unknown_classes(config, sources.classes):
+        display.warn(warning)
     identity = fingerprint(sources.classes, sources.train)
     _check_hosts_agree(config, identity, sources)
 
@@ -35,6 +37,7 @@ def train(config: Config, workdir: Path, display: Display) -> tuple[Detector, So
     with folder.claim(workdir):
         record, resumed, finished = hosts.from_leader(find_run)
         run = runs.decode_run(record)
+        sources = held_out.without_copies(workdir, run, sources, display)
         if finished:
             display.say(f"The run in {workdir} has already finished.")
         else:

@@ -1,6 +1,8 @@
 """A new run's settings and first weights."""
 
+import difflib
 import importlib.metadata
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jax
@@ -9,7 +11,8 @@ from flax import traverse_util
 
 from bghr_jax import refining, runs
 from bghr_jax.config import Config, check, flatten, override
-from bghr_jax.data.formats.shapes import class_numbers
+from bghr_jax.data.findings import abridge
+from bghr_jax.data.formats.shapes import class_key, class_numbers
 from bghr_jax.data.images import fit_scaling
 from bghr_jax.data.records import Sample
 from bghr_jax.data.sources import Sources
@@ -20,6 +23,23 @@ from bghr_jax.training import folder, plan
 
 _PACKAGES = ("bghr-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 _NOT_INHERITED = ("network.frozen_stages", "network.precision")
+_NAMING_CLASSES = ("data.classes", "method.angle_free")
+
+
+def unknown_classes(config: Config, classes: Sequence[str]) -> Iterator[str]:
+    """A warning for each setting that names a class which the data lacks, as a preset's may."""
+    spellings = {class_key(name): name for name in classes}
+
+    def with_a_guess(name: str) -> str:
+        near = difflib.get_close_matches(class_key(name), spellings, n=1)
+        return f"{name!r} (did you mean {spellings[near[0]]!r}?)" if near else repr(name)
+
+    for setting in _NAMING_CLASSES:
+        if unknown := [name for name in flatten(config)[setting] or () if name not in classes]:
+            yield (
+                f"{setting} has no effect on {', '.join(map(with_a_guess, unknown))}: the data "
+                f"has no such class. It has {abridge(list(classes), 20)}."
+            )
 
 
 def new_run(requested: Config, sources: Sources, identity: str) -> runs.Run:

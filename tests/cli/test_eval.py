@@ -125,7 +125,7 @@ def test_scoring_the_training_images_says_so(here, capsys):
     scores()
     assert "trained on" not in capsys.readouterr().err
     scores("--split", "train")
-    assert "trained on 32 of these images" in capsys.readouterr().err
+    assert "trained on 32 of the images" in capsys.readouterr().err
 
 
 def with_stored_data(**changes):

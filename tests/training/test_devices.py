@@ -3,6 +3,8 @@
 import os
 import signal
 import socket
+import subprocess
+import sys
 from functools import partial
 
 import jax
@@ -52,7 +54,6 @@ def two_hosts(data, tmp_path, monkeypatch):
     def run(*preparations, second=()):
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = f"127.0.0.1:{free.getsockname()[1]}"
-        monkeypatch.setenv("JAX_COORDINATOR_BIND_ADDRESS", address)
         options = f"--coordinator={address}", "--processes=2"
         outputs = [tmp_path / f"output-{i}.txt" for i in (0, 1)]
         # The second host needs no sight of the run's folder.
@@ -106,11 +107,51 @@ def test_hosts_with_different_commands_stop(two_hosts):
     ],
 )
 def test_jax_is_never_left_to_look_for_a_cluster(options, detection, monkeypatch):
-    def initialize(*args, cluster_detection_method):
+    def initialize(*args, cluster_detection_method, **_):
         raise SystemExit(cluster_detection_method)
 
     for name in ("JOB_ID", "STEP_NODELIST", "NTASKS", "PROCID", "LOCALID"):
-        monkeypatch.setenv(f"SLURM_{name}", "0")
+        monkeypatch.setenv(f"SLURM_{name}", "1")
     monkeypatch.setattr(jax.distributed, "initialize", initialize)
     with pytest.raises(SystemExit, match=detection):
         cli.main(["train", *options])
+
+
+@pytest.mark.parametrize("nodes", ["node07", "node07,other", "node[07-09,12],other[1-2]"])
+def test_under_slurm_the_coordinator_listens_as_the_first_node(nodes, monkeypatch):
+    def initialize(coordinator, *args, coordinator_bind_address, **_):
+        raise SystemExit(f"{coordinator} {coordinator_bind_address}")
+
+    for name in ("JOB_ID", "NTASKS", "PROCID", "LOCALID"):
+        monkeypatch.setenv(f"SLURM_{name}", "2")
+    monkeypatch.setenv("SLURM_STEP_NODELIST", nodes)
+    monkeypatch.setattr(jax.distributed, "initialize", initialize)
+    with pytest.raises(SystemExit, match=r"^node07:61442 node07:61442$"):
+        cli.main(["train", "--slurm"])
+
+
+LISTEN = """
+import os, sys, jax, psutil
+from bghr_jax.training import hosts
+start = jax.distributed.initialize
+def initialize(*args, **options):
+    assert options["coordinator_bind_address"].startswith("127."), "it would listen everywhere"
+    start(*args, **options)
+    print(*(c.laddr.ip for c in psutil.Process().net_connections() if c.status == "LISTEN"))
+    sys.stdout.flush()
+    os._exit(0)
+jax.distributed.initialize = initialize
+hosts.join(sys.argv[1], 1, 0)
+"""
+
+
+def test_the_coordinator_listens_only_where_it_is_told(capsys):
+    environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        assert (
+            cli.main(["train", f"--coordinator={address}", "--processes=2", "--process-id=0"]) == 2
+        )
+        assert f"cannot listen at {address}" in capsys.readouterr().err
+    said = subprocess.check_output([sys.executable, "-c", LISTEN, address], env=environment)
+    assert said.decode().strip().removeprefix("::ffff:") == "127.0.0.1"
