@@ -25,8 +25,11 @@ def run(args: argparse.Namespace) -> int:
     from bghr_jax import predicting
     from bghr_jax.cli.terminal import Terminal
     from bghr_jax.data.findings import abridge
+    from bghr_jax.data.images import page_warnings
 
     images, terminal = predicting.find_inputs(args.inputs, args.out), Terminal()
+    for warning in page_warnings(images.values()):
+        terminal.warn(warning)
     detector = detector_from(args)
     with terminal.bar("Detecting", len(images)) as advance:
         samples, problems = predicting.predict_files(

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from bghr_jax.errors import InputError
 
+SEVERAL_PAGES = "images with several pages or frames, of which only the first is used"
 _PROBLEMS_SHOWN = 1000
 _EXAMPLES_SHOWN = 10
 

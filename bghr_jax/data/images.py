@@ -10,7 +10,17 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
 from bghr_jax.data import files
-from bghr_jax.data.decoding import InMemory, Pixels, Size, Source, Window, may_be_deep, open_source
+from bghr_jax.data.decoding import (
+    InMemory,
+    Pixels,
+    Size,
+    Source,
+    Window,
+    may_be_deep,
+    open_source,
+    read_header,
+)
+from bghr_jax.data.findings import SEVERAL_PAGES, Findings
 from bghr_jax.errors import InputError
 from bghr_jax.geometry.boxes import Array
 
@@ -154,6 +164,15 @@ def find_images(paths: Iterable[Path | str], skip: Container[Path] = ()) -> dict
         found |= {files.absolute(image): image for image in images}
     found = {place: image for place, image in found.items() if place not in skip}
     return dict(zip(files.unique_names(list(found)), found.values(), strict=True))
+
+
+def page_warnings(paths: Iterable[Path]) -> tuple[str, ...]:
+    findings = Findings()
+    for path in paths:
+        with findings.collecting():  # an unreadable image is reported when it is read
+            if (pages := read_header(path).pages) > 1:
+                findings.warn(SEVERAL_PAGES, f"{path} has {pages}")
+    return findings.warnings
 
 
 def _has_bands_first(shape: tuple[int, ...]) -> bool:

@@ -120,6 +120,12 @@ def test_an_unreadable_image_costs_no_other_its_result(predict, expected, capsys
     assert counts == dict.fromkeys("ac", len(expected.scores))
 
 
+def test_further_pages_draw_a_warning(predict, capsys):
+    page = Image.fromarray(PICTURE)
+    page.save("in/b.tif", save_all=True, append_images=[page])
+    assert predict() == 0 and "several pages" in capsys.readouterr().err
+
+
 def test_images_with_one_stem_keep_their_own_results(predict):
     save("in/a.bmp", PICTURE[::-1])
     save("in/more/a.png", PICTURE[:, ::-1])

@@ -2,9 +2,11 @@ import json
 
 import numpy as np
 import pytest
+import rasterio
 from PIL import Image
 
-from bghr_jax.data.images import PixelScaling, read_image
+from bghr_jax.data.formats import geojson
+from bghr_jax.data.images import PixelScaling, page_warnings, read_image
 from bghr_jax.data.reading import read_dataset
 from bghr_jax.errors import InputError
 from tests.data import label_files as lf
@@ -95,3 +97,13 @@ def test_further_pages_are_named(tmp_path):
     page.save(tmp_path / "a.tif", save_all=True, append_images=[page, page])
     [warning] = read_dataset(lay_out(tmp_path, {"a.txt": lf.YOLO})).warnings
     assert "several pages" in warning and warning.endswith("a.tif has 3")
+    assert page_warnings([tmp_path / "a.tif", tmp_path / "a.txt"]) == (warning,)
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+def test_a_turned_geotiff_keeps_its_place_on_the_map(tmp_path):
+    photo(path := tmp_path / "a.tif", lf.SIZE, 6)
+    with rasterio.open(path, "r+") as file:
+        file.crs, file.transform = "EPSG:4326", rasterio.Affine(0.01, 0, 10, 0, -0.01, 50)
+    top_right = np.array([[100.0, 0]])  # of the upright image, and so the stored top left
+    np.testing.assert_allclose(geojson.pixels_to_degrees(path)(top_right), [[10, 50]])

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
+from bghr_jax.data.orientation import stored_points
 from bghr_jax.data.records import Sample
 from bghr_jax.errors import InputError
 
@@ -23,9 +24,12 @@ def pixels_to_degrees(image: Path) -> Callable[[np.ndarray], Float[np.ndarray, "
     if not crs or not (crs.is_geographic or crs.is_projected):
         raise InputError(f"{image}: GeoJSON needs a georeferenced image; choose another --format")
 
+    size, orientation, _ = decoding.read_header(image)
+
     def convert(points: np.ndarray) -> np.ndarray:
         from rasterio import transform, warp
 
+        points = stored_points(points, orientation, size)  # the transform is of the stored pixels
         try:
             xs, ys = transform.xy(reference, points[:, 1], points[:, 0], offset="ul")
             return np.column_stack(warp.transform(crs, "EPSG:4326", xs, ys))

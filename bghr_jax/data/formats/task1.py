@@ -16,6 +16,7 @@ from bghr_jax.data.findings import Findings, abridge
 from bghr_jax.data.formats import dota, rows, shapes
 from bghr_jax.data.records import Objects, Sample
 from bghr_jax.errors import InputError
+from bghr_jax.geometry.boxes import uncross
 
 ARCHIVE = "Task1.zip"
 
@@ -50,7 +51,9 @@ def read_results(
     if others:
         warn(f"results for images with no labels ({len(others)}): {abridge(sorted(others), 3)}")
     table = table[np.lexsort((-table[:, 2], table[:, 0]))]
-    found = Objects.detected(table[:, 3:].reshape(-1, 4, 2), table[:, 2], table[:, 1].astype(int))
+    found = Objects.detected(
+        uncross(table[:, 3:].reshape(-1, 4, 2)), table[:, 2], table[:, 1].astype(int)
+    )
     ends = np.searchsorted(table[:, 0], np.arange(len(names) + 1))
     return [found[rows] for rows in map(slice, ends[:-1], ends[1:])]
 

@@ -15,6 +15,7 @@ from bghr_jax.data.findings import Findings
 from bghr_jax.data.formats import rows, shapes
 from bghr_jax.data.formats.shapes import Annotation, Shape
 from bghr_jax.data.records import Objects
+from bghr_jax.errors import InputError
 from bghr_jax.geometry import boxes
 
 _SLACK = 0.009  # Ultralytics allows 0.01
@@ -25,33 +26,29 @@ _ADVICE = "Give each box as its centre and size, in fractions of the image"
 class Dialect(NamedTuple):
     """What one row cannot show, but a folder's rows can."""
 
-    tracked: bool = False  # rows of even length end in a confidence and an id
-    scored_polygons: bool = False
-    doubt: str = ""  # why the rows cannot be read
+    detected: bool = False  # a detector wrote them, so a row may end in a confidence and an id
+    doubt: str = ""  # why they cannot be read
 
 
 def dialect_of(sample: Sequence[Sequence[float]]) -> Dialect:
     """From some rows, each without its class."""
     lengths = {len(row) for row in sample}
-    if len(lengths) == 1 and min(lengths) in range(7, 1000, 3):
-        seen = (flag in (0, 1, 2) for row in sample for flag in row[6::3])
-        if all(seen) and all(is_normalised(row) for row in sample):
-            return Dialect(doubt="the extra columns look like keypoints; keep the first five")
-    pixels = [row for row in sample if len(row) in (4, 5) and _in_pixels(row[:4])]
-    if len(pixels) == len(sample) > 0 and all(x < w and y < h for x, y, w, h, *_ in pixels):
+    if len(lengths) == 1 and all(map(_ends_in_keypoints, sample)):
+        return Dialect(doubt="the extra columns look like keypoints; keep the first five")
+    if all(len(r) < 6 and _in_pixels(r[:4]) and r[0] < r[2] and r[1] < r[3] for r in sample):
         return Dialect(doubt=f"these pixels could be `xmin ymin xmax ymax`. {_ADVICE}")
-    even = [row for row in sample if len(row) >= 6 and len(row) % 2 == 0]
-    for score, id in ((-2, -1), (-1, -2)) if any(len(row) != 8 for row in even) else ():
-        if all(0 <= row[score] <= 1 and row[id].is_integer() for row in even):
-            if len(even) > 2 or any(row[id] > 1 for row in even):
-                return Dialect(tracked=True, scored_polygons=True)
-            if lengths == {6} and id == -1:  # a corner on the image's edge is 0 or 1 too
-                return Dialect(
-                    doubt="this is a triangle, or a box with extra columns for its confidence and "
-                    "track; remove the extra columns, or repeat the triangle's last corner"
-                )
-    scored = all(len(row) % 2 and 0 < row[-1] <= 1 for row in sample)
-    return Dialect(scored_polygons=scored and lengths != {7})
+    if any(map(_shows_track, sample)):
+        return Dialect(detected=True)
+    # An id of 0 or 1 could also be a polygon's corner on the edge of the image.
+    if lengths in ({6}, {10}) and all(_track_of(r) is not None and 0 < r[-2] < 1 for r in sample):
+        if len(sample) > 2 or lengths == {10}:
+            return Dialect(detected=len(sample) > 2)
+        return Dialect(
+            doubt="this is a triangle, or a box with extra columns for its confidence and "
+            "track; remove the extra columns, or repeat the triangle's last corner"
+        )
+    scored = [0 < row[-1] <= 1 if len(row) % 2 else _track_of(row) is not None for row in sample]
+    return Dialect(detected=all(scored) and any(n % 2 and n != 7 for n in lengths))
 
 
 def read(
@@ -66,10 +63,18 @@ def read(
 
     def split(fields: list[str], line: int) -> _Row:
         index, *values = shapes.numbers(fields)
-        count = _coordinate_count(values, dialect)
-        return _Row(line, _name(index, names), values[:count], len(values) - count)
+        return _Row(line, _name(index, names), values, 0)
 
-    parsed, found = rows.parse_rows(file, text, split, findings), []
+    whole, parsed, found = rows.parse_rows(file, text, split, findings), [], []
+    if dialect.doubt and whole:
+        raise InputError(f"{file}:{whole[0].line}: {dialect.doubt}")
+    detected = dialect.detected or any(_shows_track(row.values) for row in whole)
+    for row in whole:
+        try:
+            extra = _extra_columns(row.values, detected=detected)
+            parsed.append(row._replace(values=row.values[:-extra], extra=extra) if extra else row)
+        except ValueError as error:
+            findings.problem(f"{file}:{row.line}", error)
     in_pixels = 2 * sum(_in_pixels(row.values) for row in parsed) > len(parsed)
     plain_boxes = any(len(row.values) == 4 and not row.extra for row in parsed)
     for row in parsed:
@@ -122,24 +127,43 @@ def _within_bounds(quads: Float[np.ndarray, "n 4 2"]) -> Float[np.ndarray, "n 4 
 class _Row(NamedTuple):
     line: int
     name: str
-    values: list[float]  # the coordinates
-    extra: int  # the number of columns after them
+    values: list[float]
+    extra: int  # the number of columns dropped from their end
 
 
-def _coordinate_count(values: list[float], dialect: Dialect) -> int:
+def _ends_in_keypoints(row: Sequence[float]) -> bool:
+    """A box, and then an x, a y and a visibility for each."""
+    triples = len(row) > 4 and len(row) % 3 == 1
+    return triples and is_normalised(row) and all(flag in (0, 1, 2) for flag in row[6::3])
+
+
+def _track_of(row: Sequence[float]) -> float | None:
+    """The id, if the row could end in a confidence and an id, in either order."""
+    if len(row) < 6 or len(row) % 2 or len(row) == 8:
+        return None
+    score, track = row[-2:] if row[-1].is_integer() and row[-2] <= 1 else row[:-3:-1]
+    return track if 0 <= score <= 1 and track.is_integer() else None
+
+
+def _shows_track(row: Sequence[float]) -> bool:
+    """Whether the row ends in an id that cannot be a coordinate."""
+    if (_track_of(row) or 0) < 2:
+        return False
+    return is_normalised(row[:-2]) or not all(value.is_integer() for value in row[-2:])
+
+
+def _extra_columns(values: list[float], *, detected: bool) -> int:
     count = len(values)
-    if dialect.doubt:
-        raise ValueError(dialect.doubt)
     if count >= 4 and count % 2 == 0:
-        return count - 2 if dialect.tracked and count > 4 else count
+        return 2 if detected and _track_of(values) is not None else 0
     if count == 5 and not 0 <= values[4] <= 1:
         raise ValueError(
             f"the extra column holds {values[4]:g}, which is no confidence. If it is a track's id, "
             "remove it; if it is an angle, give the four corners instead"
         )
-    one_extra = count in (5, 9) or (count > 5 and dialect.scored_polygons)
+    one_extra = count in (5, 9) or (count > 5 and detected)
     if one_extra and (0 <= values[-1] <= 1 or values[-1].is_integer()):  # a confidence, or an id
-        return count - 1
+        return 1
     raise ValueError(
         "expected a class number, then `cx cy w h` or the x and y of each corner, "
         f"but found {count + 1} fields" + ("; remove any extra columns" if count > 4 else "")

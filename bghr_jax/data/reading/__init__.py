@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bghr_jax.data import files, limits
-from bghr_jax.data.findings import Findings, abridge
+from bghr_jax.data.findings import SEVERAL_PAGES, Findings, abridge
 from bghr_jax.data.formats import dota, shapes
 from bghr_jax.data.formats.shapes import Annotation
 from bghr_jax.data.layout import SPLITS, Layout, split_name
@@ -273,7 +273,9 @@ def _fit_images(
                 headers[image] = header(image)
                 labelled += [(image, annotation, headers[image])] if annotation else []
     fitting.fit_labels(labelled, findings)
-    checks.check_pages(headers, findings)
+    for image, found in headers.items():
+        if found.pages > 1:
+            findings.warn(SEVERAL_PAGES, f"{image} has {found.pages}")
     return {image: found.size for image, found in headers.items()}
 
 

@@ -1,10 +1,10 @@
-"""Checks that span files: doubtful boxes and classes, and images that are stacked or repeated."""
+"""Checks that span files: doubtful boxes and classes, and images that occur twice."""
 
 import collections
 import hashlib
+import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,19 +14,9 @@ from bghr_jax.data.formats.shapes import Annotation
 from bghr_jax.data.records import Sample
 from bghr_jax.geometry import boxes
 
-if TYPE_CHECKING:
-    from bghr_jax.data.decoding import Header
-
 _LEAST_AREA = 1e-6
 _BATCH = 1000  # images whose boxes are checked in one array
 _PROBE_BYTES = 4096
-
-
-def check_pages(headers: Mapping[Path, "Header"], findings: Findings) -> None:
-    for image, header in headers.items():
-        if header.pages > 1:
-            kind = "images with several pages or frames, of which only the first is used"
-            findings.warn(kind, f"{image} has {header.pages}")
 
 
 def check_boxes(labelled: Sequence[tuple[Sample, Annotation]], findings: Findings) -> None:
@@ -59,7 +49,7 @@ def check_boxes(labelled: Sequence[tuple[Sample, Annotation]], findings: Finding
 
 
 def check_classes(classes: Sequence[str], findings: Findings) -> None:
-    for spellings in _groups(classes, shapes.class_key):
+    for spellings in _groups(classes, _spelling):
         findings.warn("classes that differ only in spelling", " and ".join(map(repr, spellings)))
 
 
@@ -80,6 +70,11 @@ def check_duplicate_images(splits: Mapping[str, Sequence[Sample]], findings: Fin
         for copy in copies:
             kind = "duplicate images in a split" if splits_of[first] & splits_of[copy] else across
             findings.warn(kind, f"{copy} = {first}")
+
+
+def _spelling(name: str) -> str:
+    """Also the same for full-width letters, and with a stray full stop."""
+    return shapes.class_key(unicodedata.normalize("NFKC", name).rstrip(".,;"))
 
 
 def _groups(items: Iterable, key: Callable[..., Hashable]) -> list[list]:

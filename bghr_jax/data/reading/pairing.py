@@ -224,7 +224,8 @@ def _text_kinds(text_files: Iterable[Path]) -> tuple[dict[Path, str], dict[Path,
                 values = list(map(float, itertools.takewhile(rows.is_number, fields)))
                 if kind := _row_kind(file, values, named=len(values) < len(fields)):
                     tally[kind] += 1
-                    samples[file.parent] += [values[1:]] if kind == "yolo" else []
+                if kind == "yolo":
+                    samples[file.parent].append(values[1:])
     kinds = {folder: tally.most_common(1)[0][0] for folder, tally in votes.items() if tally}
     return kinds, {folder: yolo.dialect_of(sample) for folder, sample in samples.items()}
 

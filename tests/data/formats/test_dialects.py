@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
-from bghr_jax.data.formats import rle
+from bghr_jax.data.formats import rle, task1
 from bghr_jax.data.reading import read_dataset
 from bghr_jax.data.sources import DataConfig, read_sources
 from bghr_jax.errors import InputError
@@ -41,6 +41,9 @@ def test_crossed_corners_are_put_in_order(tmp_path, order):
         dataset = read(tmp_path / name, name, text)
         np.testing.assert_allclose(only_objects(dataset).quads, lf.QUADS[:1], atol=1e-5)
         assert not dataset.warnings
+    lay_out(tmp_path, {"results/Task1_ship.txt": f"a 0.9 {lf.joined(quad)}"})
+    [found] = task1.read_results(tmp_path / "results", ["a"], ["ship"])
+    np.testing.assert_allclose(found.quads, lf.QUADS[:1], atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -52,6 +55,23 @@ def test_a_detectors_extra_columns_are_dropped(tmp_path, ends):
     assert dataset.format == "yolo" and "extra columns" in dataset.warnings[0]
     objects = only_objects(read(tmp_path / "corners", "yolo", extended(OBB, *ends)))
     np.testing.assert_allclose(objects.quads, lf.QUADS, atol=1e-5)
+
+
+def test_a_tracked_file_among_polygons(tmp_path):
+    tree = {"a.png": None, "a.txt": "0 .1 .1 .5 .2 .3 1\n" * 5, "b.png": None}
+    tree |= {f"a{i}.png": None for i in range(9)} | {
+        f"a{i}.txt": "0 .1 .1 .5 .2 .3 .6\n" * 5 for i in range(9)
+    }
+    dataset = read_dataset(lay_out(tmp_path, tree | {"b.txt": extended(lf.YOLO, ".9 1", ".8 2")}))
+    first, *_, last = dataset.splits["all"]
+    np.testing.assert_allclose(first.objects.hboxes[0], [20, 10, 100, 100])
+    np.testing.assert_allclose(last.objects.hboxes, lf.HBOXES)
+
+
+@pytest.mark.parametrize("typed", ["ship.", "\uff53hip"])
+def test_a_slip_in_a_class_name_is_named(tmp_path, typed):
+    [warning] = read(tmp_path, "dota", lf.DOTA.replace("car", typed)).warnings
+    assert "differ only in spelling" in warning
 
 
 def test_one_track_through_several_frames(tmp_path):
