@@ -58,9 +58,7 @@ def read_dataset(
     objects are the horizontal ones, each with its rotated shape; `for_scoring`, the rotated ones.
     """
     if str(path).startswith("tfds:"):
-        from bghr_jax.data.formats import tfds
-
-        dataset = read_dataset(tfds.unpack(str(path)[5:]))  # with its boxes turned upright
+        dataset = read_dataset(_unpack_tfds(str(path)[5:]))  # with its boxes turned upright
         warnings = tuple(w for w in dataset.warnings if not w.startswith(fitting.UNCONFIRMED))
         return dataclasses.replace(dataset, format="tfds", warnings=warnings)
     findings = Findings()
@@ -162,6 +160,15 @@ def _parts_of(name: str, dataset: Dataset) -> list[str] | None:
         if set(spelling.split("+")) <= dataset.splits.keys():
             return spelling.split("+")
     return list(dataset.splits) if name == "all" else None
+
+
+def _unpack_tfds(name: str) -> Path:
+    try:
+        from bghr_jax.data.formats import tfds
+
+        return tfds.unpack(name)
+    except ModuleNotFoundError as error:
+        raise InputError(f"tfds:{name}: needs {error.name}; on Windows, use WSL") from error
 
 
 def _read_header(image: Path, *, verify: bool) -> "Header":
