@@ -12,8 +12,8 @@ ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests" / "training" / "format_1"
 ABSENT = {"array-record", "tensorflow-datasets"}
 COMMANDS = """
-import os, sys
-import grain  # it leaves ArrayRecord alone only on Windows itself
+import sys
+import grain, psutil  # they do without ArrayRecord and `resource` only on Windows itself
 for name in list(sys.modules):
     if name.startswith("array_record"):
         del sys.modules[name]
