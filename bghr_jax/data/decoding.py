@@ -155,7 +155,8 @@ def open_geotiff(path: Path) -> Any:
         import rasterio
     except ImportError:
         raise InputError(
-            f"{path}: this needs the `geo` extra; install it with: pip install rasterio"
+            f"{path}: this needs the `geo` extra: pip install rasterio, or add "
+            "`--with rasterio` to `uv tool install`"
         ) from None
     rasterio.env.set_gdal_config("GDAL_CACHEMAX", _GDAL_CACHE_BYTES)  # or it takes 5% of memory
     with _readable(path), rasterio.Env(), warnings.catch_warnings():

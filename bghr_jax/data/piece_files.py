@@ -31,6 +31,7 @@ from bghr_jax.data.pieces import Piece, Pixels, byte_counts, cut
 from bghr_jax.errors import InputError, first_line
 
 _PART_BYTES = 3 << 28  # under the 1,000 MiB from which TFDS spills to disk
+_STRIP = 32  # rows; each strip starts afresh, so that all of them are decoded together
 
 
 class PieceFiles:
@@ -59,23 +60,28 @@ class PieceFiles:
 
 
 def _to_residuals(pixels: Pixels) -> np.ndarray:
-    """Each band less green, and each pixel less its left neighbour, modulo 256.
+    """Each band less green, and each pixel less the one above, modulo 256.
 
-    With Zstandard these are smaller than a PNG, and take under half its time to decode.
+    With Zstandard these are smaller than a PNG, and take a fraction of its time to decode.
     """
     red, green, blue = pixels.transpose(2, 0, 1)
-    return np.diff(np.stack([red - green, green, blue - green]), prepend=np.uint8(0))
+    bands = np.stack([red - green, green, blue - green])
+    above = np.roll(bands, 1, axis=1)
+    above[:, ::_STRIP] = 0
+    return bands - above
 
 
 def _from_residuals(residuals: np.ndarray) -> Pixels:
-    red, green, blue = residuals.cumsum(-1, np.uint8)
+    red, green, blue = bands = residuals.copy()
+    for row in range(1, _STRIP):
+        bands[:, row::_STRIP] += bands[:, row - 1 : -1 : _STRIP]
     return cv2.merge([red + green, green, blue + green])
 
 
 class Pieces(tfds.core.GeneratorBasedBuilder):
     """The residuals of each piece, in the order given."""
 
-    VERSION = tfds.core.Version("2.0.0")
+    VERSION = tfds.core.Version("2.1.0")
 
     def __init__(self, folder: Path, pixels: Iterable[Pixels] = ()) -> None:
         self._pixels = pixels

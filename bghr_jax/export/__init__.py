@@ -25,7 +25,9 @@ from bghr_jax.models.network import MEAN_COLOUR
 def to_onnx(detector: Detector) -> bytes:
     """A model of standard operators. Its metadata holds the facts, each as JSON."""
     if not importlib.util.find_spec("onnx"):
-        raise InputError("ONNX needs an extra; install it with: pip install onnx")
+        raise InputError(
+            "ONNX needs an extra: pip install onnx, or add `--with onnx` to `uv tool install`"
+        )
     import onnx
 
     from bghr_jax.export.onnx_graph import Graph

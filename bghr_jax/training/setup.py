@@ -58,7 +58,8 @@ def new_run(requested: Config, sources: Sources, identity: str) -> runs.Run:
     if config.method.angle_free is None:
         found = sorted(refining.angle_free_classes(samples, scaling))
         config = override(config, {"method.angle_free": [sources.classes[c] for c in found]})
-    versions = {package: importlib.metadata.version(package) for package in _PACKAGES}
+    installed = importlib.metadata.distributions  # run from a clone, bghr-jax itself may not be
+    versions = {name: package.version for name in _PACKAGES for package in installed(name=name)}
     given = folder.requested(requested)
     return runs.Run(runs.FORMAT, config, given, sources.classes, scaling, identity, versions)
 
