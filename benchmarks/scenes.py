@@ -78,11 +78,11 @@ def folder(detector: Detector, args: argparse.Namespace) -> None:
         for index, size in enumerate(np.random.default_rng(0).permutation(sizes).astype(int)):
             picture.resize(tuple(size)).save(Path(name, f"{index}.jpg"))
         images = find_images([name])
-        for _ in ("compiling", "timed"):
+        for out in ("compiling", "timed"):
             with mock.patch.object(detection, "_detect", wraps=detection._detect) as detect:
                 start = time.perf_counter()
                 predicting.predict_files(
-                    detector, images, Path(name, "out"), "dota", 0.3, False, lambda _: None
+                    detector, images, Path(name, out), "dota", 0.3, False, lambda _: None
                 )
                 whole = time.perf_counter() - start
     start = time.perf_counter()

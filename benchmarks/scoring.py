@@ -14,13 +14,13 @@ ROWS = ("scoring",)
 
 def ours(folder: str, results: str, classes: np.ndarray) -> Job:
     from bghr_jax import metrics
-    from bghr_jax.data.formats.task1 import read_results
     from bghr_jax.data.reading import read_dataset
+    from bghr_jax.data.results.reading import read_results
 
     def run() -> metrics.Scores:
         dataset = read_dataset(Path(folder, "labelTxt"), need_images=False)
         (samples,) = dataset.splits.values()
-        found = read_results(results, [sample.name for sample in samples], dataset.classes)
+        found = read_results(Path(results), dataset, samples)
         return metrics.score([sample.objects for sample in samples], found, dataset.classes)
 
     return Job(run, lambda scores: [list(scores.per_class[name].values()) for name in classes])

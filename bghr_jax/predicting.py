@@ -1,14 +1,17 @@
-"""Detections for image files, written in a format that other tools read."""
+"""Detections for image files, written as they come in a format that other tools read."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Generator, Mapping, Sequence
 from pathlib import Path
 
-from bghr_jax.data import files, writing
+from bghr_jax.data import files, ledger
 from bghr_jax.data.decoding import read_header
 from bghr_jax.data.destination import Destination
 from bghr_jax.data.formats import geojson
 from bghr_jax.data.images import find_images, open_image
+from bghr_jax.data.progress import recipe
 from bghr_jax.data.records import Detections, Sample
+from bghr_jax.data.results.writing import ResultWriter, detections_to_objects
 from bghr_jax.errors import InputError
 from bghr_jax.inference.detector import Detector
 from bghr_jax.report import draw
@@ -17,9 +20,13 @@ _LARGEST_PICTURE = 4096
 
 
 def find_inputs(paths: Sequence[Path], out: Path) -> dict[str, Path]:
-    """The images by name, without any that an earlier call drew into `out`."""
-    drawn = {files.absolute(out / name) for name in Destination(out, "detections").written}
-    return find_images(paths, skip=drawn)
+    """The images by name, without any that an earlier call drew."""
+    drawn = set(map(files.absolute, ledger.products(out / ledger.DETECTIONS)))
+    # A shell's `*` matches the output folder too, once it is there.
+    wanted = [p for p in paths if p.resolve() != out.resolve() or _holds_images(p)] or paths
+    if images := find_images(wanted, skip=drawn):
+        return images
+    raise InputError(f"{paths[0]}: is only what an earlier call drew; give the original images")
 
 
 def predict_files(
@@ -31,44 +38,85 @@ def predict_files(
     pictures: bool,
     on_progress: Callable[[float], object],
 ) -> tuple[list[Sample], list[str]]:
-    """The images that were done, and a message for each that was not."""
-    writing.check_detections_output(images, detector.classes, out, format)
-    Destination(out, "detections").check(map(_picture_name, images if pictures else ()))
-    off_the_map = _off_the_map(images) if format == "geojson" else {}
-    images = {name: path for name, path in images.items() if name not in off_the_map}
-    failed: dict[int, Exception] = {}
-    found = detector.predict_many(list(images.values()), min_score, on_progress, failed.__setitem__)
-    done = [
-        (Sample(name, path, read_header(path)[0], writing.detections_to_objects(one)), one)
-        for index, ((name, path), one) in enumerate(zip(images.items(), found, strict=True))
-        if index not in failed
-    ]
-    samples, problems = [sample for sample, _ in done], [*map(str, failed.values())]
-    problems += off_the_map.values()
-    try:
-        writing.write_detections(samples, detector.classes, out, format)
-    except InputError as error:  # boxes that cannot be placed on the globe; the rest are written
-        problems.append(str(error))
-    if pictures:
-        with Destination(out, "detections") as destination:
-            for sample, one in done:
-                destination.write(_picture_name(sample.name), _picture(detector, sample, one))
-    return samples, problems
+    """The images that were done, and a message for each that was not.
+
+    A picture of earlier results is drawn again, with or without `pictures`.
+    """
+    min_score = detector.config.detect.confident if min_score is None else min_score
+    settings = recipe(detector.identity(), min_score)
+    destination = Destination(out, ledger.DETECTIONS, images.values())
+    writer = ResultWriter(destination, images, detector.classes, format, settings)
+    drawn = {name for name in images if pictures or _has_picture(destination, name)}
+    destination.check(sorted(map(_picture_name, drawn)))
+    problems = _off_the_map(images) if format == "geojson" else {}
+    wanted = {name: path for name, path in images.items() if name not in problems}
+    done: dict[str, Sample] = {}
+    stream = detect(detector, wanted, min_score, destination, on_progress, problems.__setitem__)
+    with destination, contextlib.closing(stream):
+        writer.start()
+        for name, found in stream:
+            image, picture = {name: images[name]}, _picture_name(name)
+            size = read_header(images[name]).size
+            sample = Sample(name, images[name], size, detections_to_objects(found))
+            try:
+                writer.add(sample)
+                if name in drawn and not destination.holds(picture, image, settings):
+                    destination.write(picture, _picture(detector, sample, found), image, settings)
+                done[name] = sample
+            except InputError as error:  # such as boxes that cannot be placed on the globe
+                problems[name] = error
+        samples = [done[name] for name in images if name in done]
+        writer.finish(samples)
+    return samples, [str(problems[name]) for name in images if name in problems]
 
 
-def _off_the_map(images: Mapping[str, Path]) -> dict[str, str]:
+def detect(
+    detector: Detector,
+    images: Mapping[str, Path],
+    min_score: float,
+    destination: Destination,
+    on_progress: Callable[[float], object],
+    on_error: Callable[[str, Exception], object] | None = None,
+) -> Generator[tuple[str, Detections]]:
+    """Each image's detections: first those that the destination has kept, then the others."""
+    settings, origins = recipe(detector.identity(), min_score), destination.origins
+    recipes = {name: recipe(settings, origins[image].digest) for name, image in images.items()}
+    new = []
+    for name in images:
+        if kept := destination.progress.get(name, recipes[name]):
+            yield name, Detections(*kept)
+            on_progress(1)
+        else:
+            new.append(name)
+    report = on_error and (lambda index, error: on_error(new[index], error))
+    stream = detector.stream([images[name] for name in new], min_score, on_progress, report)
+    with contextlib.closing(stream):
+        for index, found in stream:
+            destination.progress.put(new[index], recipes[new[index]], found)
+            yield new[index], found
+
+
+def _holds_images(folder: Path) -> bool:
+    return not folder.is_dir() or any(map(files.is_image, files.walk(folder)))
+
+
+def _off_the_map(images: Mapping[str, Path]) -> dict[str, Exception]:
     """Why each image that has no place on a map has none."""
-    reasons = {}
+    reasons: dict[str, Exception] = {}
     for name, path in images.items():
         try:
             geojson.pixels_to_degrees(path)
         except InputError as error:
-            reasons[name] = str(error)
+            reasons[name] = error
     return reasons
 
 
 def _picture_name(name: str) -> str:
-    return f"pictures/{name}.jpg"
+    return f"{ledger.PICTURES}{name}.jpg"
+
+
+def _has_picture(destination: Destination, name: str) -> bool:
+    return destination.ledger.current(_picture_name(name)) is not None
 
 
 def _picture(detector: Detector, sample: Sample, found: Detections) -> bytes:

@@ -3,10 +3,11 @@
 A first pass over a bounded sample learns each class; a second streams through every label.
 """
 
+import contextlib
 import dataclasses
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -60,7 +61,25 @@ def refine_samples(
     `on_progress` is given the number of images finished since its last call. `search` finds one
     label's box.
     """
-    return _refine(_jobs(samples, hints), scaling, on_progress, search)
+    results: list[Refined] = []
+    with contextlib.closing(_refine(_jobs(samples, hints), scaling, search)) as tasks:
+        for done in tasks:
+            results += done.values()
+            if on_progress:
+                on_progress(len(done))
+    return results
+
+
+def stream_samples(
+    samples: Sequence[Sample], scaling: PixelScaling, hints: Hints | None, done: Container[int]
+) -> Generator[dict[int, Refined]]:
+    """What `refine_samples` gives, a few at a time by index, without those that are `done`."""
+    return _refine(_jobs(samples, hints), scaling, refine_patch, done)
+
+
+def has_work(samples: Sequence[Sample]) -> bool:
+    """Whether any label would be refined, and not passed through."""
+    return any(len(job.rows) for job in _jobs(samples, None))
 
 
 def refine_boxes(
@@ -81,7 +100,8 @@ def refine_boxes(
         size = raster.size
     classes = np.unique(labels, return_inverse=True)[1]
     job = _Job(image, hboxes, classes, np.flatnonzero(_visible(hboxes, size)))
-    return _refine([job], PixelScaling(), None, refine_patch)[0]
+    [done] = _refine([job], PixelScaling(), refine_patch)
+    return done[0]
 
 
 def angle_free_classes(samples: Sequence[Sample], scaling: PixelScaling) -> set[int]:
@@ -106,29 +126,34 @@ def _visible(hboxes: Float[np.ndarray, "n 4"], size: tuple[int, int]) -> np.ndar
 
 
 def _refine(
-    jobs: list[_Job],
-    scaling: PixelScaling,
-    on_progress: Callable[[int], object] | None,
-    search: Search,
-) -> list[Refined]:
-    def run(task: list[_Job]) -> list[Refined]:
+    jobs: list[_Job], scaling: PixelScaling, search: Search, done: Container[int] = ()
+) -> Generator[dict[int, Refined]]:
+    """A task that is partly done is run whole, so that each label keeps its place in its batch.
+
+    All the work is in threads, which Ctrl-C does not reach: none is left running on the device.
+    """
+
+    def run(indices: list[int]) -> dict[int, Refined]:
+        task = [jobs[index] for index in indices]
         classes = (label for job in task for label in job.labels[job.rows])
         problems = zip(_patches(task, scaling), (models[c] for c in classes), strict=True)
         fits = batching.stream(search, problems)
-        return [_place(job, list(itertools.islice(fits, len(job.rows)))) for job in task]
+        placed = [_place(job, list(itertools.islice(fits, len(job.rows)))) for job in task]
+        return {i: result for i, result in zip(indices, placed, strict=True) if i not in done}
 
+    tasks = [task for task in _tasks(jobs) if not all(index in done for index in task)]
+    if not tasks:
+        return
     runtime.take_gpu_memory_as_needed()
-    results: list[Refined] = []
-    with ThreadPoolExecutor(_THREADS) as pool:
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
         # One label is searched at once, so that compiling overlaps the first pass.
         trial = ((patch, ClassModel()) for patch in itertools.islice(_patches(jobs, scaling), 1))
         pool.submit(list, batching.stream(search, trial))
-        models = calibrate.fit_models(_sample_classes(jobs, scaling))
-        for done in pool.map(run, _tasks(jobs)):
-            results += done
-            if on_progress:
-                on_progress(len(done))
-    return results
+        models = pool.submit(calibrate.fit_models, _sample_classes(jobs, scaling)).result()
+        yield from pool.map(run, tasks)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _place(job: _Job, fits: list[Fit]) -> Refined:
@@ -139,10 +164,10 @@ def _place(job: _Job, fits: list[Fit]) -> Refined:
     return Refined(geometry.canonical(boxes), confidence)
 
 
-def _tasks(jobs: list[_Job]) -> list[list[_Job]]:
-    tasks: dict[int, list[_Job]] = {}
-    for job, end in zip(jobs, np.cumsum([len(job.rows) for job in jobs]), strict=True):
-        tasks.setdefault(end // _TASK, []).append(job)
+def _tasks(jobs: list[_Job]) -> list[list[int]]:
+    tasks: dict[int, list[int]] = {}
+    for index, end in enumerate(np.cumsum([len(job.rows) for job in jobs])):
+        tasks.setdefault(end // _TASK, []).append(index)
     return list(tasks.values())
 
 

@@ -6,6 +6,7 @@ Each command is a module with `add_arguments` and `run`. Heavy imports wait unti
 
 import argparse
 import atexit
+import errno
 import gc
 import importlib
 import io
@@ -50,7 +51,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         with eviction.bounded():
             return args.run(args)
     except (InputError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {_message(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
+
+
+def _message(error: InputError | OSError) -> str:
+    if not (isinstance(error, OSError) and error.strerror):
+        return str(error)
+    where = f"{error.filename}: " if error.filename else ""
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    advice = "; is the disk full? Free some space, and repeat the command to go on" if full else ""
+    return f"{where}{error.strerror}{advice}"

@@ -18,7 +18,7 @@ _DEFAULT_SPLITS = ("val", "test")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_workdir(parser)
-    add("--results", type=Path, metavar="DIR", help="score these Task1_<class>.txt files instead")
+    add("--results", type=Path, metavar="DIR", help="score Task 1 files, or what predict wrote")
     add_data_options(parser)
     add("--split", metavar="NAME", help="default: val, else test")
     add("--json", type=Path, metavar="FILE", help="write the scores here too")
@@ -48,13 +48,13 @@ def run(args: argparse.Namespace) -> int:
 
 def _score_results(args: argparse.Namespace, terminal: "Terminal") -> "Scores":
     from bghr_jax import metrics
-    from bghr_jax.data.formats.task1 import read_results
     from bghr_jax.data.reading import select_split
+    from bghr_jax.data.results.reading import read_results, with_known_classes
 
     dataset = dataset_from(args, need_images=False, for_scoring=True)
+    dataset = with_known_classes(dataset, args.results, terminal.warn)
     split, samples = select_split(dataset, args.split, _DEFAULT_SPLITS)
-    names = [sample.name for sample in samples]
-    found = read_results(args.results, names, dataset.classes, terminal.warn)
+    found = read_results(args.results, dataset, samples, terminal.warn)
     truth = [sample.objects for sample in samples]
     terminal.say(f"Scoring {args.results} on the {len(samples):,} images of the split {split}")
     scores = metrics.score(truth, found, dataset.classes, args.protocol, args.ap)

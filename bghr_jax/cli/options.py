@@ -29,6 +29,17 @@ def add_data_options(parser: argparse.ArgumentParser, *, required: bool = False)
     )
 
 
+def add_bands_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--bands",
+        type=int,
+        nargs="+",
+        default=(),
+        metavar="N",
+        help="one or three bands of multi-band images, from 1; default: a run's, else the first",
+    )
+
+
 def add_refine_option(parser: argparse.ArgumentParser) -> None:
     """Short for `--config.detect.refine=HOW`."""
     parser.add_argument(

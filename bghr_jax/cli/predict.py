@@ -5,8 +5,9 @@ import contextlib
 import sys
 from pathlib import Path
 
-from bghr_jax.cli.options import add_refine_option
+from bghr_jax.cli.options import add_bands_option, add_refine_option
 from bghr_jax.cli.settings import add_workdir, detector_from
+from bghr_jax.cli.signals import resumable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,9 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--format", choices=formats, default="dota", help="default: dota")
     add("--min-score", type=_score, metavar="S", help="default: confident boxes; 0 gives all")
     add("--draw", action="store_true", help="also draw the boxes on each image")
+    add_bands_option(parser)
     add_refine_option(parser)
 
 
+@resumable()
 def run(args: argparse.Namespace) -> int:
     from bghr_jax import predicting
     from bghr_jax.cli.terminal import Terminal
@@ -31,6 +34,7 @@ def run(args: argparse.Namespace) -> int:
     for warning in page_warnings(images.values()):
         terminal.warn(warning)
     detector = detector_from(args)
+    detector = detector.with_settings({"data.bands": tuple(args.bands)} if args.bands else {})
     with terminal.bar("Detecting", len(images)) as advance:
         samples, problems = predicting.predict_files(
             detector, images, args.out, args.format, args.min_score, args.draw, advance

@@ -3,15 +3,20 @@
 import argparse
 from pathlib import Path
 
-from bghr_jax.cli.options import add_data_options, dataset_from
+from bghr_jax.cli.options import add_bands_option, add_data_options, dataset_from
+from bghr_jax.cli.signals import resumable
+from bghr_jax.errors import InputError
+
+_NO_OBJECTS = "no label file has an object"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_options(parser, required=True)
     parser.add_argument("--out", type=Path, metavar="DIR", required=True, help="where to write")
-    one_of = parser.add_mutually_exclusive_group().add_argument
-    one_of("--workdir", type=Path, metavar="DIR", help="a trained run, whose detector then helps")
-    one_of("--bands", type=int, nargs="+", default=(), metavar="N", help="one or three, from 1")
+    parser.add_argument(
+        "--workdir", type=Path, metavar="DIR", help="a trained run, whose detector then helps"
+    )
+    add_bands_option(parser)
     parser.add_argument(
         "--format", choices=("dota", "yolo-obb", "coco"), default="dota", help="default: dota"
     )
@@ -22,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+@resumable()
 def run(args: argparse.Namespace) -> int:
     import numpy as np
 
@@ -31,23 +37,34 @@ def run(args: argparse.Namespace) -> int:
     from bghr_jax.data.findings import abridge
     from bghr_jax.data.images import fit_scaling
     from bghr_jax.data.reading import distinct_samples
+    from bghr_jax.data.writing import YAML, held_out
 
     runtime.prepare()
     terminal, dataset = Terminal(), dataset_from(args)
-    upgrading.check_output(dataset, args.out, args.format, [args.data, args.labels, args.images])
     samples = list(map(upgrading.hold_degenerate, distinct_samples(dataset.splits.values())))
-    if args.workdir:
-        detector = bghr_jax.load(args.workdir)
+    if not refining.has_work(samples):
+        count = sum(len(sample.objects) for sample in samples)
+        cause = "every label is to be ignored, or has no area in its image"
+        raise InputError(f"{args.data}: nothing to refine: {cause if count else _NO_OBJECTS}")
+    inputs = [args.data, args.labels, args.images]
+    destination = upgrading.checked_output(dataset, args.out, args.format, inputs)
+    if detector := args.workdir and bghr_jax.load(args.workdir):
+        detector = detector.with_settings({"data.bands": tuple(args.bands)} if args.bands else {})
         if unknown := upgrading.unknown_classes(samples, dataset.classes, detector.classes):
             terminal.warn(f"{args.workdir} was not trained on {abridge(unknown, 5)}: no hints")
-        with terminal.bar("Detecting", len(samples)) as advance:
-            scaling, hints = detector.scaling, detector.hints(samples, dataset.classes, advance)
-    else:
-        scaling, hints = fit_scaling((s.image for s in samples), tuple(args.bands)), None
+    scaling = detector.scaling if detector else fit_scaling((s.image for s in samples), args.bands)
 
-    with terminal.bar("Refining", len(samples)) as advance:
-        results = refining.refine_samples(samples, scaling, hints, advance)
-    upgrading.write_upgrade(dataset, samples, results, scaling, args.out, args.format)
+    classes, hints = dataset.classes, None
+    with destination:
+        if detector:
+            with terminal.bar("Detecting", len(samples)) as advance:
+                hints = upgrading.find_hints(detector, samples, classes, destination, advance)
+        with terminal.bar("Refining", len(samples)) as advance:
+            results = upgrading.upgrade(
+                dataset, samples, scaling, hints, destination, args.format, advance
+            )
+        if drawn := args.draw or upgrading.has_pictures(destination):  # or they would be outdated
+            upgrading.write_pictures(samples, results, classes, scaling, destination)
 
     confidence = np.concatenate([np.zeros(0), *(result.confidence for result in results)])
     refined = confidence[confidence > 0]
@@ -58,7 +75,9 @@ def run(args: argparse.Namespace) -> int:
     print(f"Labels:     {args.out} ({args.format})")
     print(f"Confidence: {args.out / upgrading.CONFIDENCES}")
     print(f"Review:     {args.out / upgrading.REVIEW}")
-    if args.draw:
-        upgrading.write_pictures(samples, results, dataset.classes, scaling, args.out)
+    if drawn:
         print(f"Pictures:   {args.out / upgrading.PICTURES}")
+    if (spare := held_out(dataset)) is not None:
+        val = f"holds out {len(spare):,} of them as `val`" if spare else "has no `val`"
+        print(f"No images were set aside for validation, so {args.out / YAML} {val}")
     return 0

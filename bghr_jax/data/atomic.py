@@ -11,23 +11,23 @@ from typing import Any
 
 
 @contextlib.contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """A hidden place in which to make a file or folder, which then takes the place of `path`.
+def staged(path: Path, unfinished: Path) -> Iterator[None]:
+    """The block makes a file or folder at `unfinished`, which then takes the place of `path`.
 
     A link at `path` is replaced, and never written through.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        discard_unfinished(path)
-        yield _unfinished(path)
-        _unfinished(path).replace(path)
+        _discard(unfinished)
+        yield
+        unfinished.replace(path)
     finally:
-        discard_unfinished(path)
+        _discard(unfinished)
 
 
 def write_whole(path: Path, content: bytes | Path) -> None:
     """Writes bytes, or a copy of a file. A reader, or a crash, sees the old file or the new one."""
-    with _naming(path), staged(path) as unfinished:
+    with _naming(path), staged(path, unfinished := _unfinished(path)):
         if isinstance(content, Path):
             shutil.copyfile(content, unfinished)
         else:
@@ -37,11 +37,8 @@ def write_whole(path: Path, content: bytes | Path) -> None:
 
 
 def discard_unfinished(path: Path) -> None:
-    """Removes what a process left if it was killed while it made `path`."""
-    if (unfinished := _unfinished(path)).is_dir():
-        shutil.rmtree(unfinished)
-    elif unfinished.exists():
-        unfinished.unlink()
+    """Removes what `write_whole` left if its process was killed."""
+    _discard(_unfinished(path))
 
 
 class Journal:
@@ -67,6 +64,13 @@ class Journal:
 
 def _line(key: str, value: Any) -> bytes:
     return b"\n" + json.dumps({key: value}).encode()  # the break first, to end a line cut short
+
+
+def _discard(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    elif path.exists():
+        path.unlink()
 
 
 def _unfinished(path: Path) -> Path:

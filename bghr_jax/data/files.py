@@ -8,13 +8,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from bghr_jax.data import limits
+from bghr_jax.data import ledger, limits
 from bghr_jax.errors import InputError
 
 IMAGE_FORMATS = "JPEG, PNG, BMP, WebP, AVIF, TIFF or JPEG 2000"
 RARER_IMAGE_SUFFIXES = frozenset({".avif", ".j2k", ".jfif", ".jp2"})
 IMAGE_SUFFIXES = RARER_IMAGE_SUFFIXES | {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 _SYSTEM_FILES = frozenset({"__MACOSX", "Thumbs.db", "desktop.ini"})
+_LEDGERS = (ledger.LABELS, ledger.DETECTIONS)
 _RUN_FILES = frozenset({"run.json", "metrics.jsonl"})
 
 
@@ -32,22 +33,37 @@ def cache_folder() -> Path:
     return Path(os.environ.get("BGHR_CACHE") or Path(base) / "bghr")
 
 
-def walk(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """The visible files under a folder, in order of name. Follows links, but not in circles."""
+def walk(folder: Path) -> Iterator[Path]:
+    """The visible files under a folder, in order of name. Follows links, but not in circles.
+
+    Pictures that we drew are left out, and so are detections, which would pass for labels, unless
+    the folder is theirs alone.
+    """
+    paths = list(_walk(folder, ()))
+    products = {path: ledger.products(path) for path in paths if path.name in _LEDGERS}
+    hidden = set(products).union(*products.values())
+    if not any(is_image(path) for path in paths if path not in hidden):
+        hidden -= {p for p in products.get(folder / ledger.DETECTIONS, ()) if not is_image(p)}
+    return (path for path in paths if path not in hidden and not path.name.startswith("."))
+
+
+def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
     real = folder.resolve()
-    if real in _above:
+    if real in above:
         return
-    if len(_above) > limits.NESTING:
+    if len(above) > limits.NESTING:
         raise InputError(f"{folder}: folders are nested over {limits.NESTING} deep")
     with os.scandir(folder) as scan:
         entries = sorted(scan, key=lambda entry: entry.name)
-    if _above and _RUN_FILES.issubset(entry.name for entry in entries):
+    if above and _RUN_FILES.issubset(entry.name for entry in entries):
         return  # a run's folder among the data, whose picture is no image of the set
     for entry in entries:
-        if entry.name.startswith(".") or entry.name in _SYSTEM_FILES:
+        if (
+            entry.name.startswith(".") and entry.name not in _LEDGERS
+        ) or entry.name in _SYSTEM_FILES:
             continue
         if entry.is_dir():
-            yield from walk(folder / entry.name, (*_above, real))
+            yield from _walk(folder / entry.name, (*above, real))
         elif entry.is_file() or entry.is_symlink():  # a broken link is reported when it is read
             yield folder / entry.name
 

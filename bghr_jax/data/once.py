@@ -1,12 +1,12 @@
 """Folders of the cache, which appear whole or not at all."""
 
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 import filelock
 
 from bghr_jax.data import eviction
+from bghr_jax.data.atomic import staged
 
 
 def build_once(folder: Path, write: Callable[[Path], object]) -> bool:
@@ -16,13 +16,8 @@ def build_once(folder: Path, write: Callable[[Path], object]) -> bool:
     with filelock.FileLock(folder.with_suffix(".lock")):
         if folder.exists():
             return False
-        unfinished = folder.with_suffix(".unfinished")
-        shutil.rmtree(unfinished, ignore_errors=True)
-        try:
+        with staged(folder, unfinished := folder.with_suffix(".unfinished")):
             unfinished.mkdir()
             write(unfinished)
-            unfinished.rename(folder)
-        finally:
-            shutil.rmtree(unfinished, ignore_errors=True)
     eviction.trim()
     return True

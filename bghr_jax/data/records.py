@@ -66,6 +66,7 @@ class Dataset:
     classes: tuple[str, ...]
     splits: dict[str, list[Sample]]  # `train`, `val`, `test` or others; `all` if there are none
     warnings: tuple[str, ...] = ()
+    folders: tuple[Path, ...] = ()  # those searched for it, where a new file would join it
 
 
 class Detections(NamedTuple):

@@ -1,116 +1,92 @@
-"""Writes labels as a data set that other tools train on, and detections in the usual formats."""
+"""Writes labels as a data set that other tools train on."""
 
 import collections
 import dataclasses
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from bghr_jax.data import files
 from bghr_jax.data.destination import Destination, check_outside
-from bghr_jax.data.findings import Findings
-from bghr_jax.data.formats import coco, data_yaml, dota, geojson, task1, yolo
-from bghr_jax.data.records import Dataset, Detections, Objects, Sample
-from bghr_jax.errors import InputError
-from bghr_jax.geometry import boxes
+from bghr_jax.data.formats import coco, data_yaml, dota, yolo
+from bghr_jax.data.records import Dataset, Sample
 
 LABEL_FORMATS = ("dota", "yolo-obb", "coco")
-DETECTION_FORMATS = (*LABEL_FORMATS, "geojson", "task1")
-_YAML, _COCO_DETECTIONS = "data.yaml", "detections.json"
-_PER_IMAGE = {"dota": "labelTxt/{}.txt", "yolo-obb": "labels/{}.txt", "geojson": "{}.geojson"}
+YAML, ROWS = "data.yaml", {"dota": "labelTxt/{}.txt", "yolo-obb": "labels/{}.txt"}
+_ONE_HELD_OUT_IN = 10
 
 
-def detections_to_objects(detections: Detections) -> Objects:
-    quads = boxes.box_to_quad(np.asarray(detections.boxes, float))
-    return Objects.detected(quads, detections.scores, detections.labels)
-
-
-def write_labels(dataset: Dataset, out: Path, format: str) -> None:
-    """Writes `<split>/images`, the labels beside them, and a `data.yaml`. Each image goes once."""
-    check_labels_output(dataset, out, format)
+def label_files(dataset: Dataset, format: str) -> list[str]:
+    """The names of the files that `write_labels` writes."""
     placed = _place(dataset, format)
-    with Destination(out, "labels") as destination:
-        for image in placed.values():
-            destination.link(image.path, image.sample.image)
-        for name, images in _label_files(placed, format).items():
-            samples = [image.sample for image in images]
-            if format == "coco":
-                text = coco.to_text(samples, [i.file_name for i in images], dataset.classes)
-            else:
-                text = _rows(samples[0], dataset.classes, format)
-            destination.write(name, text)
-        destination.write(_YAML, data_yaml.to_text(dataset.classes, _entries(dataset, placed)))
-
-
-def write_detections(
-    samples: Sequence[Sample], classes: Sequence[str], out: Path, format: str
-) -> None:
-    """An image that cannot be placed on a map is reported once the others are written."""
-    check_detections_output([sample.name for sample in samples], classes, out, format)
-    findings = Findings()
-    with Destination(out, "detections") as destination:
-        if format == "task1":
-            texts = task1.to_texts(samples, classes)
-            for name, text in texts.items():
-                destination.write(name, text)
-            destination.write(task1.ARCHIVE, task1.to_archive(texts))
-        elif format == "coco":
-            names = _relative_paths([sample.image for sample in samples])
-            destination.write(_COCO_DETECTIONS, coco.to_text(samples, names, classes))
-        else:
-            for sample in samples:
-                with findings.collecting():
-                    name = _PER_IMAGE[format].format(sample.name)
-                    destination.write(name, _rows(sample, classes, format))
-        if format == "yolo-obb":
-            destination.write(_YAML, data_yaml.to_text(classes, {}))
-    findings.raise_problems()
+    names = [name for image in placed.values() for name in (image.path, image.labels)]
+    return list(dict.fromkeys([*names, *_describe(dataset, placed)]))
 
 
 def check_labels_output(
-    dataset: Dataset, out: Path, format: str, inputs: Iterable[Path | str | None] = ()
+    dataset: Dataset,
+    destination: Destination,
+    format: str,
+    inputs: Iterable[Path | str | None] = (),
+    others: Iterable[str] = (),
 ) -> None:
-    """Raises if `write_labels` would. `inputs` are the user's paths, such as `--data`."""
-    _check_format(format, LABEL_FORMATS, dataset.classes)
-    placed = _place(dataset, format)
-    names = [*(image.path for image in placed.values()), *_label_files(placed, format), _YAML]
-    folders = {name.rpartition("/")[0] for name in names}
-    check_outside([out / folder for folder in sorted(folders)], dataset, inputs)
-    destination = Destination(out, "labels")
+    """Raises unless the labels, and the `others`, can take the place of all earlier output.
+
+    `inputs` are the user's paths, such as `--data`.
+    """
+    if format == "dota":
+        dota.check_classes(dataset.classes)
+    names = [*label_files(dataset, format), *others, *destination.ledger.present()]
+    check_outside([destination.folder / name for name in names], dataset, inputs)
     destination.check(names)
-    for name in sorted(destination.written.keys() - set(names)):
-        if files.is_image(Path(name)) and (out / name).exists():
-            raise InputError(
-                f"{out}: holds the output for other images, such as {name}; "
-                "delete it or choose another --out"
-            )
 
 
-def check_detections_output(
-    names: Iterable[str], classes: Sequence[str], out: Path, format: str
+def write_labels(
+    dataset: Dataset, finished: Iterable[Sample], destination: Destination, format: str
 ) -> None:
-    """Raises if `write_detections` could not write the results for images of these names."""
-    _check_format(format, DETECTION_FORMATS, classes)
-    if format == "task1":
-        planned = [*map(task1.file_name, classes), task1.ARCHIVE]
-        if len({name.casefold() for name in planned}) < len(planned):
-            raise InputError("two classes would share a Task 1 file; choose another format")
-    elif format == "coco":
-        planned = [_COCO_DETECTIONS]
-    else:
-        planned = [_PER_IMAGE[format].format(name) for name in names]
-    Destination(out, "detections").check(planned + [_YAML] * (format == "yolo-obb"))
+    """Writes `<split>/images`, the labels beside them, and a `data.yaml`.
+
+    `finished` gives each image of the data set once, with the objects to write, as it is ready.
+    """
+    placed, objects = _place(dataset, format), {}
+    for sample in finished:
+        image = placed[sample.image]
+        destination.write(image.path, sample.image, {image.sample.name: sample.image})
+        if format == "coco":
+            objects[sample.image] = sample
+        else:
+            destination.write(image.labels, rows_of(sample, dataset.classes, format))
+    grouped = collections.defaultdict(list)
+    for image in placed.values() if format == "coco" else ():
+        grouped[image.labels].append(image)
+    for name, images in grouped.items():
+        samples = [objects[image.sample.image] for image in images]
+        file_names = [image.file_name for image in images]
+        destination.write(name, coco.to_text(samples, file_names, dataset.classes))
+    for name, text in _describe(dataset, placed).items():
+        destination.write(name, text)
+
+
+def rows_of(sample: Sample, classes: Sequence[str], format: str) -> str:
+    if format == "dota":
+        return dota.to_text(sample.objects, classes)
+    return yolo.to_text(sample.objects, sample.size)
+
+
+def held_out(dataset: Dataset) -> list[Path] | None:
+    """The images that stand in for a `val` split, if the set has nothing to validate on."""
+    splits = _images_by_split(dataset)
+    val = _train_and_val(splits).get("val", [])
+    return None if val and val in (splits.get("val"), splits.get("test")) else val
 
 
 @dataclasses.dataclass(frozen=True)
 class _Placed:
-    """Where an image goes in the output."""
+    """Where an image and its labels go in the output."""
 
     sample: Sample
     folder: str  # its split's, with a slash; empty if there are no splits
     file_name: str
+    labels: str
 
     @property
     def path(self) -> str:
@@ -127,47 +103,43 @@ def _place(dataset: Dataset, format: str) -> dict[Path, _Placed]:
         if format == "dota" and new:  # mmrotate takes one suffix, and decodes by content
             suffixes = [collections.Counter(suffixes).most_common(1)[0][0]] * len(new)
         for sample, suffix in zip(new, suffixes, strict=True):
-            placed[sample.image] = _Placed(sample, folder, sample.name + suffix)
+            labels = folder + ROWS.get(format, "annotations.json").format(sample.name)
+            placed[sample.image] = _Placed(sample, folder, sample.name + suffix, labels)
     return placed
 
 
-def _label_files(placed: Mapping[Path, _Placed], format: str) -> dict[str, list[_Placed]]:
-    pattern, grouped = _PER_IMAGE.get(format, "annotations.json"), collections.defaultdict(list)
-    for image in placed.values():
-        grouped[image.folder + pattern.format(image.sample.name)].append(image)
-    return grouped
+def _describe(dataset: Dataset, placed: Mapping[Path, _Placed]) -> dict[str, str]:
+    """The texts of `data.yaml` and of the lists that it names, by their files' names."""
+    sizes, texts = collections.Counter(image.folder for image in placed.values()), {}
+
+    def entry(split: str, images: Sequence[Path]) -> str | list[str]:
+        """The folders that the images fill; or, if they fill one in part, a list of them."""
+        counts = collections.Counter(placed[image].folder for image in images)
+        if all(counts[folder] == sizes[folder] for folder in counts):
+            folders = [f"{folder}images" for folder in counts]
+            return folders[0] if len(folders) == 1 else folders
+        name = f"{files.safe_name(split)}.txt"
+        texts[name] = "".join(f"./{placed[image].path}\n" for image in images)
+        return name
+
+    splits = _images_by_split(dataset)
+    own = {split: entry(split, images) for split, images in splits.items()}
+    usual = {split: entry(split, images) for split, images in _train_and_val(splits).items()}
+    return texts | {YAML: data_yaml.to_text(dataset.classes, own, usual)}
 
 
-def _entries(dataset: Dataset, placed: Mapping[Path, _Placed]) -> dict[str, str | list[str]]:
-    """Each split as the folders that it covers, or, if it covers one in part, as its images."""
-    sizes = collections.Counter(image.folder for image in placed.values())
-    entries: dict[str, str | list[str]] = {}
-    for split, samples in dataset.splits.items():
-        images = [placed[sample.image] for sample in samples]
-        counts = collections.Counter(image.folder for image in images)
-        paths = [f"{folder}images" for folder in counts if counts[folder] == sizes[folder]]
-        parts = [image.path for image in images if counts[image.folder] < sizes[image.folder]]
-        entries[split] = paths[0] if len(paths) == 1 and not parts else paths + parts
-    return entries
+def _images_by_split(dataset: Dataset) -> dict[str, list[Path]]:
+    return {name: [sample.image for sample in split] for name, split in dataset.splits.items()}
 
 
-def _rows(sample: Sample, classes: Sequence[str], format: str) -> str:
-    if format == "geojson":
-        return geojson.to_text(sample, classes)
-    if format == "dota":
-        return dota.to_text(sample.objects, classes)
-    return yolo.to_text(sample.objects, sample.size)
-
-
-def _relative_paths(images: Sequence[Path]) -> list[str]:
-    """The images' paths below the folder that they share."""
-    paths = list(map(files.absolute, images))
-    shared = os.path.commonpath([path.parent for path in paths]) if paths else ""
-    return [path.relative_to(shared).as_posix() for path in paths]
-
-
-def _check_format(format: str, known: Sequence[str], classes: Sequence[str]) -> None:
-    if format not in known:
-        raise InputError(f"cannot write {format!r}; choose from {', '.join(known)}")
-    if format == "dota":
-        dota.check_classes(classes)
+def _train_and_val(splits: Mapping[str, list[Path]]) -> dict[str, list[Path]]:
+    """Ultralytics insists on both. One that has to be made up shares no image with the other."""
+    if "train" in splits and "val" in splits:
+        return {"train": splits["train"], "val": splits["val"]}
+    pool = splits.get("train") or splits.get("trainval") or next(iter(splits.values()))
+    spare = pool[1:][::-_ONE_HELD_OUT_IN][::-1]
+    for val in filter(None, (splits.get("val"), splits.get("test"), spare)):
+        taken = set(val)
+        if train := [image for image in pool if image not in taken]:
+            return {"train": train, "val": val}
+    return {"train": pool}

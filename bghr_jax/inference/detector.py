@@ -1,11 +1,13 @@
 """A trained detector, for images of any size."""
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -19,10 +21,10 @@ from bghr_jax.config import Config, check, override
 from bghr_jax.data.canvas import blank, pad_to
 from bghr_jax.data.formats.shapes import class_numbers
 from bghr_jax.data.images import PixelScaling, open_image
+from bghr_jax.data.progress import recipe
 from bghr_jax.data.records import Detections, Sample
 from bghr_jax.data.tiles import Tile, tiles_of
 from bghr_jax.errors import InputError
-from bghr_jax.inference.found import Found
 from bghr_jax.inference.hints import hints_for
 from bghr_jax.inference.merging import merge
 from bghr_jax.inference.seams import CREDIBLE
@@ -34,6 +36,7 @@ Shape = tuple[int, ...]
 
 _THREADS = min(os.cpu_count() or 1, 12)
 _TILES_READ_AHEAD = 16  # an image with more is read tile by tile, as the device takes them
+_BANDS = "data.bands"
 _CANVAS_SHARES = (1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)  # of the tile size; each costs one compilation
 
 _detect = jax.jit(TileDetector.__call__, static_argnums=0)
@@ -53,14 +56,28 @@ class Detector:
     variables: Variables = dataclasses.field(repr=False)
 
     def with_settings(self, changes: Mapping[str, Any]) -> Self:
-        """The same weights with other `detect.*` or `tiling.*` settings."""
+        """The same weights with other `detect.*` or `tiling.*` settings, or other `data.bands`."""
         config = override(self.config, changes)
-        if fixed := [name for name in changes if not name.startswith(("detect.", "tiling."))]:
+        if fixed := [
+            name for name in changes if not name.startswith(("detect.", "tiling.", _BANDS))
+        ]:
             raise InputError(
-                f"{fixed[0]} is fixed by training; only detect.* and tiling.* can change"
+                f"{fixed[0]} is fixed by training; only detect.*, tiling.* and {_BANDS} can change"
             )
         check(config)
-        return dataclasses.replace(self, config=config)
+        bands = config.data.bands if _BANDS in changes else self.scaling.bands
+        scaling = dataclasses.replace(self.scaling, bands=bands)
+        return dataclasses.replace(self, config=config, scaling=scaling)
+
+    def for_hints(self) -> Self:
+        """Hints need no second look at each tile."""
+        return self.with_settings({"detect.mirror": False})
+
+    def identity(self) -> str:
+        """A digest of all that the detections depend on, but for the image."""
+        config, weights = self.config, jax.tree.leaves(jax.device_get(self.variables))
+        settings = config.network, config.method, config.tiling, config.detect
+        return recipe(settings, self.classes, self.scaling, *weights)
 
     def predict(self, image: Image, min_score: float | None = None) -> Detections:
         """The objects in a file or an RGB array, best first. `labels` index `self.classes`."""
@@ -74,18 +91,30 @@ class Detector:
         on_error: Callable[[int, Exception], object] | None = None,
     ) -> list[Detections]:
         """With `on_error`, an image that cannot be read is reported to it and gets no boxes."""
+        nothing = Detections(np.zeros((0, 5)), np.zeros(0), np.zeros(0, int))
+        found = dict(self.stream(images, min_score, on_progress, on_error))
+        return [found.get(index, nothing) for index in range(len(images))]
+
+    def stream(
+        self,
+        images: Sequence[Image],
+        min_score: float | None = None,
+        on_progress: Callable[[float], object] = lambda images: None,
+        on_error: Callable[[int, Exception], object] | None = None,
+    ) -> Generator[tuple[int, Detections]]:
+        """Each image's index and detections, as soon as all its tiles are done."""
         min_score = self.config.detect.confident if min_score is None else min_score
         parts: dict[int, list[tuple[Tile, Detections]]] = collections.defaultdict(list)
         layouts: dict[int, tuple[tuple[int, int], int]] = {}
-        results = [Detections(np.zeros((0, 5)), np.zeros(0), np.zeros(0, int))] * len(images)
-        for piece, found in self._run(self._pieces(images, layouts, on_error)):
-            size, count = layouts[piece.image]
-            parts[piece.image].append((piece.tile, found.take(found.scores > CREDIBLE * min_score)))
-            if len(parts[piece.image]) == count:
-                merged = merge(parts.pop(piece.image), size, self.config)
-                results[piece.image] = merged.take(merged.scores >= min_score)
-            on_progress(1 / count)
-        return results
+        with contextlib.closing(self._run(self._pieces(images, layouts, on_error))) as tiles:
+            for piece, found in tiles:
+                size, count = layouts[piece.image]
+                credible = found.take(found.scores > CREDIBLE * min_score)
+                parts[piece.image].append((piece.tile, credible))
+                if len(parts[piece.image]) == count:
+                    merged = merge(parts.pop(piece.image), size, self.config)
+                    yield piece.image, merged.take(merged.scores >= min_score)
+                on_progress(1 / count)
 
     def hints(
         self,
@@ -95,8 +124,7 @@ class Detector:
     ) -> list[Float[np.ndarray, "n 6"]]:
         """For each horizontal label, the detection that fits it best and a weight from 0 to 1."""
         own = class_numbers(classes, self.classes)
-        quick = self.with_settings({"detect.mirror": False})
-        found = quick.predict_many([sample.image for sample in samples], 0, on_progress)
+        found = self.for_hints().predict_many([sample.image for sample in samples], 0, on_progress)
         return [
             hints_for(sample.objects.hboxes, own[sample.objects.labels], detections)
             for sample, detections in zip(samples, found, strict=True)
@@ -119,7 +147,7 @@ class Detector:
             pieces = cut(index)
             return list(itertools.islice(pieces, _TILES_READ_AHEAD)), pieces
 
-        for index, started in enumerate(_ahead(start, range(len(images)))):
+        for index, started in enumerate(_ahead(start, range(len(images)), _THREADS)):
             try:
                 for pieces in started.result():
                     yield from pieces
@@ -137,21 +165,22 @@ class Detector:
         shape = min(((h, w) for h, w in shapes if h >= height and w >= width), key=math.prod)
         return pad_to(pixels, shape)
 
-    def _run(self, pieces: Iterable[_Piece]) -> Iterator[tuple[_Piece, Detections]]:
-        """Keeps one batch on the device while the one before it is unpacked."""
-        detector = TileDetector(self.config, self.classes)
-        running: collections.deque[tuple[list[_Piece], Found]] = collections.deque()
+    def _run(self, pieces: Iterable[_Piece]) -> Generator[tuple[_Piece, Detections]]:
+        """Keeps one batch on the device while the one before it is unpacked.
 
-        def unpack() -> Iterator[tuple[_Piece, Detections]]:
-            batch, found = running.popleft()
-            return zip(batch, map(Detections, *jax.device_get(found)), strict=False)
+        Threads wait for the batches, because Ctrl-C reaches only the main one. A batch that nobody
+        waited for would still be running when JAX frees its code at exit, and crash the process.
+        """
+        detector, turn = TileDetector(self.config, self.classes), threading.Lock()
 
-        for batch, tiles in _batches(pieces):
-            running.append((batch, _detect(detector, self.variables, tiles)))
-            if len(running) > 1:
-                yield from unpack()
-        if running:
-            yield from unpack()
+        def detect(batch: tuple[list[_Piece], np.ndarray]) -> Iterable[tuple[_Piece, Detections]]:
+            with turn:  # or both threads could compile for one shape
+                found = _detect(detector, self.variables, batch[1])
+            return zip(batch[0], map(Detections, *jax.device_get(found)), strict=False)
+
+        with contextlib.closing(_ahead(detect, _batches(pieces), 2)) as running:
+            for batch in running:
+                yield from batch.result()
 
 
 def load(workdir: Path | str) -> Detector:
@@ -182,12 +211,14 @@ def _batches(pieces: Iterable[_Piece]) -> Iterator[tuple[list[_Piece], np.ndarra
     yield from map(take, list(waiting))
 
 
-def _ahead(function: Callable, items: Iterable) -> Iterator[Future]:
+def _ahead(function: Callable, items: Iterable, threads: int) -> Generator[Future]:
     """Calls `function` in threads, a bounded way ahead of the consumer."""
-    with ThreadPoolExecutor(_THREADS) as pool:
-        started: collections.deque[Future] = collections.deque()
+    pool, started = ThreadPoolExecutor(threads), collections.deque[Future]()
+    try:
         for item in items:
             started.append(pool.submit(function, item))
-            if len(started) > _THREADS:
+            if len(started) > threads:
                 yield started.popleft()
         yield from started
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -62,7 +62,7 @@ def contact_sheet(images: Sequence[Image]) -> Image:
     gap = 4
     rows = max(1, math.isqrt(len(images) * 2 // 3))
     columns = math.ceil(len(images) / rows)
-    height, width = np.max([image.shape[:2] for image in images], axis=0) + gap
+    height, width = (max(image.shape[axis] for image in images) + gap for axis in (0, 1))
     sheet = np.full((rows * height - gap, columns * width - gap, 3), 255, np.uint8)
     for index, image in enumerate(images):
         top, left = index // columns * height, index % columns * width

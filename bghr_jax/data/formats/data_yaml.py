@@ -89,12 +89,13 @@ def read(file: Path) -> DataYaml | None:
         raise InputError(f"{file}: {error}") from None
 
 
-def to_text(classes: Sequence[str], splits: Mapping[str, str | list[str]]) -> str:
-    """Ultralytics insists on `train` and `val`; where they are made up, `splits` is the truth."""
-    document: dict[str, Any] = {}
-    if splits:
-        train = splits.get("train", splits.get("trainval", next(iter(splits.values()))))
-        document = {"train": train, "val": splits.get("val", splits.get("test", train))}
+def to_text(
+    classes: Sequence[str],
+    splits: Mapping[str, str | list[str]],
+    usual: Mapping[str, str | list[str]] = {},
+) -> str:
+    """`usual` has `train` and `val` for other tools; where they are made up, `splits` is true."""
+    document: dict[str, Any] = dict(usual)
     if "test" in splits:
         document["test"] = splits["test"]
     if document != splits:

@@ -31,7 +31,7 @@ def to_text(objects: Objects, classes: Sequence[str]) -> str:
         crowds = objects.ignore & ~np.array([shapes.is_dont_care(name) for name in names], bool)
         last = [str(int(flag)) for flag in objects.difficult | crowds]
     else:
-        last = [f"{score:.6f}" for score in objects.scores]
+        last = list(map(format_score, objects.scores))
     corners = objects.outlines.reshape(-1, 8).tolist()
     return "".join(
         f"{format_corners(quad)} {name} {end}\n"
@@ -41,6 +41,11 @@ def to_text(objects: Objects, classes: Sequence[str]) -> str:
 
 def format_corners(corners: Sequence[float]) -> str:
     return " ".join(str(round(value, 4) + 0.0) for value in corners)
+
+
+def format_score(score: np.floating) -> str:
+    """With every digit that it has, since ties change the ranking."""
+    return np.format_float_positional(score, trim="0")
 
 
 def class_token(name: str) -> str:

@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from bghr_jax.data import limits
 from bghr_jax.data.findings import Findings
-from bghr_jax.data.formats import rows, shapes
+from bghr_jax.data.formats import dota, rows, shapes
 from bghr_jax.data.formats.shapes import Annotation, Shape
 from bghr_jax.data.records import Objects
 from bghr_jax.errors import InputError
@@ -105,13 +105,13 @@ def to_text(objects: Objects, size: tuple[int, int]) -> str:
     quads = objects.outlines / size
     if objects.scores is None:
         quads = _within_bounds(quads)
-    values = quads.reshape(-1, 8)
-    if objects.scores is not None:
-        values = np.column_stack([values, objects.scores])
-    return "".join(
-        f"{label} {' '.join(f'{value:.8f}' for value in row)}\n"
-        for label, row in zip(objects.labels, values.tolist(), strict=True)
-    )
+    lines = [
+        [str(label), *(f"{value:.8f}" for value in quad)]
+        for label, quad in zip(objects.labels, quads.reshape(-1, 8).tolist(), strict=True)
+    ]
+    for row, score in zip(lines, () if objects.scores is None else objects.scores, strict=False):
+        row.append(dota.format_score(score))
+    return "".join(" ".join(row) + "\n" for row in lines)
 
 
 def _within_bounds(quads: Float[np.ndarray, "n 4 2"]) -> Float[np.ndarray, "n 4 2"]:

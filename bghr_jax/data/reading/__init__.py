@@ -88,7 +88,7 @@ def read_dataset(
     checks.check_boxes(list(labelled.values()), findings)
     if need_images:
         checks.check_duplicate_images(samples, findings)
-    return Dataset(format, classes, samples, findings.warnings)
+    return Dataset(format, classes, samples, findings.warnings, tuple(found.searched))
 
 
 def select_split(

@@ -37,6 +37,7 @@ class Survey:
 
     root: Path
     roots: list[Path]  # the folders below which names such as `train` count
+    searched: list[Path] = dataclasses.field(default_factory=list)
     images: list[Path] = dataclasses.field(default_factory=list)
     labels: list[Path] = dataclasses.field(default_factory=list)
     strays: list[Path] = dataclasses.field(default_factory=list)
@@ -77,14 +78,15 @@ def survey(data: Path, labels: Path | None, images: Path | None, findings: Findi
         labels, searched = labels or data, [] if images else [root]
 
     options = [path if path.is_dir() else path.parent for path in (labels, images) if path]
-    found = Survey(root, [root, *options, *searched], labels_chosen=labels is not None)
+    found = Survey(root, [root, *options, *searched], searched, labels_chosen=labels is not None)
     found.one_label_file = labels is not None and labels.is_file()
     paths = [path for top in searched for path in files.walk(top)]
     found.images = list(filter(files.is_image, files.walk(images) if images else paths))
     found.images = _without_originals(found.images)
     if layout.split_name(root.name) in layout.SPLITS:  # one split of a set, whose names lie above
         paths += [p for p in map(root.parent.joinpath, _CLASS_LISTS) if p.is_file()]
-    _sort(paths, found)
+    named = {entry for entries in lists.values() for entry in entries}
+    _sort([path for path in paths if path not in named], found)
     if labels:
         found.labels, found.strays = [labels] if found.one_label_file else [], []
         folders = [] if found.one_label_file else in_each_split or [labels]
