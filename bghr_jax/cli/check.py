@@ -85,7 +85,7 @@ def _preview_path(dataset: "Dataset", args: argparse.Namespace) -> Path:
     data = files.absolute(args.data)
     folder, name = Path("runs"), f"check-{files.safe_name(data.stem)}.html"
     try:
-        check_outside([folder], dataset, [data, args.labels, args.images])
+        check_outside([folder / name], dataset, [data, args.labels, args.images])
         folder.mkdir(exist_ok=True)
         (folder / name).touch()
     except (InputError, OSError):

@@ -82,7 +82,7 @@ class Ledger:
 
     def _digest(self, name: str) -> str:
         status = (self._folder / name).stat()
-        key = name, status.st_ino, status.st_size, status.st_ctime_ns
+        key = name, status.st_ino, status.st_size, status.st_mtime_ns
         if key not in self._digests:
             self._digests[key] = digest(self._folder / name)
         return self._digests[key]

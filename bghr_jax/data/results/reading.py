@@ -45,6 +45,8 @@ def read_results(
     if len({entry.recipe for entry in entries}) > 1:
         warn(f"{folder} mixes the results of several runs or settings")
     origins = {name: origin for entry in entries for name, origin in entry.images.items()}
+    if entries and not origins:
+        raise InputError(f"{folder}: `bghr predict` did not finish here; repeat its command")
     if format == "task1":
         origins = {task1.image_token(name): origin for name, origin in origins.items()}
         known = {*origins, *(sample.name for sample in samples)}
@@ -72,8 +74,8 @@ def _formats(folder: Path, ledger: Ledger) -> list[str]:
 def _entries(ledger: Ledger, format: str) -> list[Entry]:
     """What `predict` noted of its results in a format, unless others have taken their place."""
     if format == "task1":
-        intact = any(ledger.current(name) for name in ledger.names() if name.startswith("Task1_"))
-        entries = [ledger.latest(task1.ARCHIVE) if intact else None]
+        texts = [ledger.current(name) for name in ledger.names() if name.startswith("Task1_")]
+        entries = [*texts, ledger.latest(task1.ARCHIVE)] if any(texts) else []
     else:
         start = PER_IMAGE.get(format, COCO).partition("{}")[0]
         entries = [ledger.latest(name) for name in ledger.present() if name.startswith(start)]

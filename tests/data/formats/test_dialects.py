@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 import pytest
 
-from bghr_jax.data.formats import rle, task1
+from bghr_jax.data.formats import rle
 from bghr_jax.data.reading import read_dataset
+from bghr_jax.data.results.reading import read_results
 from bghr_jax.data.sources import DataConfig, read_sources
 from bghr_jax.errors import InputError
 from bghr_jax.geometry.boxes import polygon_area, quad_to_box, rotate
@@ -42,7 +43,7 @@ def test_crossed_corners_are_put_in_order(tmp_path, order):
         np.testing.assert_allclose(only_objects(dataset).quads, lf.QUADS[:1], atol=1e-5)
         assert not dataset.warnings
     lay_out(tmp_path, {"results/Task1_ship.txt": f"a 0.9 {lf.joined(quad)}"})
-    [found] = task1.read_results(tmp_path / "results", ["a"], ["ship"])
+    [found] = read_results(tmp_path / "results", dataset, *dataset.splits.values())
     np.testing.assert_allclose(found.quads, lf.QUADS[:1], atol=1e-5)
 
 
