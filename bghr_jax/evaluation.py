@@ -1,5 +1,7 @@
 """Scoring a detector on labelled images, and the page that shows the result."""
 
+import contextlib
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,14 +12,17 @@ from jaxtyping import Bool
 
 from bghr_jax import metrics, runs
 from bghr_jax.data.copies import are_copies, thumbnails_of
+from bghr_jax.data.decoding import read_header
 from bghr_jax.data.findings import abridge
 from bghr_jax.data.images import open_image
+from bghr_jax.data.ledger import digest
 from bghr_jax.data.records import Detections, Sample
+from bghr_jax.data.results import Maker
 from bghr_jax.data.sources import read_training_split
 from bghr_jax.data.tiles import tiles_of
 from bghr_jax.errors import InputError
 from bghr_jax.geometry import rotate, wrap_angle
-from bghr_jax.inference.detector import Detector
+from bghr_jax.inference.detector import Detector, load
 from bghr_jax.metrics.scoring import ELONGATED
 from bghr_jax.predicting import draw_detections
 from bghr_jax.report import draw, pages
@@ -70,6 +75,19 @@ def trained_on(
         warn(f"copies were not looked for: {workdir} has no thumbnails, and its data is gone")
         return np.zeros(len(samples), bool)
     return are_copies(thumbnails_of(samples, detector.scaling), seen)
+
+
+def maker_trained_on(
+    maker: Maker, samples: Sequence[Sample], warn: Callable[[str], object]
+) -> Bool[np.ndarray, " images"]:
+    """`trained_on` for the run behind some results, and labels read without their images."""
+    workdir = Path(maker.workdir)
+    with contextlib.suppress(InputError, OSError):
+        if digest(workdir / runs.WEIGHTS) == maker.weights:
+            sized = [dataclasses.replace(s, size=read_header(s.image).size) for s in samples]
+            return trained_on(workdir, load(workdir), sized, warn)
+    warn(f"copies were not looked for: that needs the images, and the run that was in {workdir}")
+    return np.zeros(len(samples), bool)
 
 
 def held_out(

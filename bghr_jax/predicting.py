@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Generator, Mapping, Sequence
 from pathlib import Path
 
+from bghr_jax import runs
 from bghr_jax.data import files, ledger
 from bghr_jax.data.decoding import read_header
 from bghr_jax.data.destination import Destination
@@ -11,6 +12,7 @@ from bghr_jax.data.formats import geojson
 from bghr_jax.data.images import find_images, open_image
 from bghr_jax.data.progress import recipe
 from bghr_jax.data.records import Detections, Sample
+from bghr_jax.data.results import Maker
 from bghr_jax.data.results.writing import ResultWriter, detections_to_objects
 from bghr_jax.errors import InputError
 from bghr_jax.inference.detector import Detector
@@ -37,15 +39,20 @@ def predict_files(
     min_score: float | None,
     pictures: bool,
     on_progress: Callable[[float], object],
+    workdir: Path | None = None,
 ) -> tuple[list[Sample], list[str]]:
     """The images that were done, and a message for each that was not.
 
-    A picture of earlier results is drawn again, with or without `pictures`.
+    A picture of earlier results is drawn again, with or without `pictures`. `workdir` is the
+    detector's, and is noted for scoring.
     """
     min_score = detector.config.detect.confident if min_score is None else min_score
     settings = recipe(detector.identity(), min_score)
     destination = Destination(out, ledger.DETECTIONS, images.values())
-    writer = ResultWriter(destination, images, detector.classes, format, settings)
+    run = (str(workdir.resolve()), ledger.digest(workdir / runs.WEIGHTS)) if workdir else ()
+    writer = ResultWriter(
+        destination, images, Maker(list(detector.classes), *run), format, settings
+    )
     drawn = {name for name in images if pictures or _has_picture(destination, name)}
     destination.check(sorted(map(_picture_name, drawn)))
     problems = _off_the_map(images) if format == "geojson" else {}

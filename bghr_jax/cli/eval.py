@@ -1,6 +1,7 @@
 """`bghr eval`."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,9 +32,7 @@ def run(args: argparse.Namespace) -> int:
     from bghr_jax.cli.terminal import Terminal
 
     terminal = Terminal()
-    scores, more = (
-        (_score_results(args, terminal), {}) if args.results else _score_run(args, terminal)
-    )
+    scores, more = (_score_results if args.results else _score_run)(args, terminal)
     terminal.scores(scores)
     if flattered := more.get("with_copies"):
         figures = ", ".join(f"{key.upper()} {flattered[key]:.4f}" for key in ("ap50", "ap75", "ap"))
@@ -46,21 +45,42 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _score_results(args: argparse.Namespace, terminal: "Terminal") -> "Scores":
+def _score_results(
+    args: argparse.Namespace, terminal: "Terminal"
+) -> tuple["Scores", dict[str, Any]]:
+    """What `predict` wrote is scored as its run would be: on its classes, and without copies."""
     from bghr_jax import metrics
-    from bghr_jax.data.reading import select_split
-    from bghr_jax.data.results.reading import read_results, with_known_classes
+    from bghr_jax.data.reading import select_split, with_classes
+    from bghr_jax.data.results.reading import maker_of, read_results
 
-    dataset = dataset_from(args, need_images=False, for_scoring=True)
-    dataset = with_known_classes(dataset, args.results, terminal.warn)
+    dataset = given = dataset_from(args, need_images=False, for_scoring=True)
+    if maker := maker_of(args.results):
+        dataset = with_classes(given, maker.classes)
+    for warning in dataset.warnings[len(given.warnings) :]:
+        terminal.warn(warning)
     split, samples = select_split(dataset, args.split, _DEFAULT_SPLITS)
     found = read_results(args.results, dataset, samples, terminal.warn)
-    truth = [sample.objects for sample in samples]
     terminal.say(f"Scoring {args.results} on the {len(samples):,} images of the split {split}")
-    scores = metrics.score(truth, found, dataset.classes, args.protocol, args.ap)
-    if not scores.per_class:
+
+    def score(rows: Sequence[int]) -> "Scores":
+        truth, detections = [samples[i].objects for i in rows], [found[i] for i in rows]
+        return metrics.score(truth, detections, dataset.classes, args.protocol, args.ap)
+
+    whole = score(range(len(samples)))
+    if not whole.per_class:
         raise _nothing_to_score(split)
-    return scores
+    if not maker:
+        return whole, {}
+    from bghr_jax import evaluation
+
+    seen = evaluation.maker_trained_on(maker, samples, terminal.warn)
+    kept, caveat = evaluation.held_out(samples, seen)
+    if caveat:
+        terminal.warn(caveat)
+    copies = {"copies": [s.name for s, copy in zip(samples, seen, strict=True) if copy]}
+    if len(kept) == len(samples):
+        return whole, copies
+    return score(kept), copies | {"with_copies": whole.to_json()}
 
 
 def _score_run(args: argparse.Namespace, terminal: "Terminal") -> tuple["Scores", dict[str, Any]]:

@@ -37,7 +37,14 @@ def run(args: argparse.Namespace) -> int:
     detector = detector.with_settings({"data.bands": tuple(args.bands)} if args.bands else {})
     with terminal.bar("Detecting", len(images)) as advance:
         samples, problems = predicting.predict_files(
-            detector, images, args.out, args.format, args.min_score, args.draw, advance
+            detector,
+            images,
+            args.out,
+            args.format,
+            args.min_score,
+            args.draw,
+            advance,
+            args.workdir,
         )
     boxes = sum(len(sample.objects) for sample in samples)
     terminal.say(f"Wrote {boxes:,} boxes in {len(samples):,} images to {args.out} ({args.format})")

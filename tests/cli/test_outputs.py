@@ -22,6 +22,7 @@ from PIL import Image
 from bghr_jax import load, refining, runs
 from bghr_jax.cli import main
 from bghr_jax.data import atomic, ledger, scenes
+from bghr_jax.data.copies import thumbnails_of
 from bghr_jax.data.destination import Destination
 from bghr_jax.data.reading import read_dataset
 from bghr_jax.geometry import box_to_quad
@@ -320,7 +321,7 @@ def test_predict_takes_the_bands_that_it_is_given():
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_eval_scores_what_predict_wrote_as_it_scores_the_run(format, capsys):
-    detector = load(RUN)
+    detector, run = load(RUN), Path(shutil.copytree(RUN, "run"))
     for seed, name in enumerate(["train/1", "val/1", "val/#1", "val/my pic", "val/a,b  c"]):
         split, stem = name.split("/")
         save(image := f"odd/{split}/images/{stem}.png", seed)
@@ -331,15 +332,21 @@ def test_eval_scores_what_predict_wrote_as_it_scores_the_run(format, capsys):
         text = "".join(rows) + "0 0 9 1 8 6 0 5 unknown-to-the-run 0\n"
         lay_out(Path("odd"), {f"{split}/labelTxt/{stem}.txt": text})
 
+    seen = read_dataset("odd").splits["val"][-1:]
+    runs.write_thumbnails(run, runs.read_run(run), thumbnails_of(seen, detector.scaling))
+
     def scores(*options):
         assert main(["eval", "--data", "odd", "--json", "scores.json", *options]) == 0
         figures = json.loads(Path("scores.json").read_text())
+        assert figures["copies"] == ["my pic"] and "with_copies" in figures
         return {name: row["ap"] for name, row in figures["per_class"].items()}
 
-    direct = scores("--workdir", shutil.copytree(RUN, "run"))
+    direct = scores("--workdir", "run")
     assert min(direct.values()) > 0
     for images in ("odd", "odd/val"):
-        assert bghr(f"predict {images} --out out-{len(images)} --format {format}") == 0
+        assert (
+            bghr(f"predict {images} --workdir run --out out-{len(images)} --format {format}") == 0
+        )
         assert scores("--results", f"out-{len(images)}") == pytest.approx(direct)
     assert bghr(f"predict odd/train --out other --format {format}") == 0
     assert main(["eval", "--data", "odd", "--results", "other"]) == 2

@@ -13,6 +13,7 @@ from bghr_jax.data.destination import Destination
 from bghr_jax.data.files import unique_names
 from bghr_jax.data.reading import distinct_samples, read_dataset
 from bghr_jax.data.records import Dataset, Detections, Sample
+from bghr_jax.data.results import Maker
 from bghr_jax.data.results.reading import read_results
 from bghr_jax.data.results.writing import ResultWriter, detections_to_objects
 from bghr_jax.data.writing import LABEL_FORMATS
@@ -56,7 +57,7 @@ def write_labels(dataset, out, format, inputs=()):
 def write_detections(samples, classes, out, format):
     images = {sample.name: sample.image for sample in samples}
     destination = Destination(out, ledger.DETECTIONS, images.values())
-    writer = ResultWriter(destination, images, classes, format, "recipe")
+    writer = ResultWriter(destination, images, Maker(list(classes)), format, "recipe")
     with destination:
         writer.start()
         for sample in samples:

@@ -10,9 +10,8 @@ from bghr_jax.data import files
 from bghr_jax.data.findings import Findings, abridge
 from bghr_jax.data.formats import dota, rows, shapes, task1
 from bghr_jax.data.ledger import DETECTIONS, Entry, Ledger, Origin
-from bghr_jax.data.reading import with_classes
 from bghr_jax.data.records import Dataset, Objects, Sample
-from bghr_jax.data.results import COCO, PER_IMAGE, known_classes, naming
+from bghr_jax.data.results import COCO, PER_IMAGE, Maker, naming, read_maker
 from bghr_jax.errors import InputError
 from bghr_jax.geometry.boxes import uncross
 
@@ -22,15 +21,11 @@ Warn = Callable[[str], object]
 _SCORED = ("task1", "coco", "dota", "yolo-obb")
 
 
-def with_known_classes(dataset: Dataset, folder: Path, warn: Warn) -> Dataset:
-    """The labels of the classes that the run behind the results knew, as for scoring the run."""
+def maker_of(folder: Path) -> Maker | None:
+    """The detector behind the results, if `predict` wrote them."""
     ledger = Ledger(folder, DETECTIONS)
     format = next(iter(_formats(folder, ledger)), "task1")
-    if classes := _entries(ledger, format) and known_classes(folder, format):
-        before, dataset = len(dataset.warnings), with_classes(dataset, classes)
-        for warning in dataset.warnings[before:]:
-            warn(warning)
-    return dataset
+    return read_maker(folder, format) if _entries(ledger, format) else None
 
 
 def read_results(
@@ -115,7 +110,7 @@ def _read_own(
     folder: Path, format: str, names: Sequence[str], classes: Sequence[str]
 ) -> dict[str, Table]:
     """The tables of a format that `predict` wrote for images of these names, in this order."""
-    known = known_classes(folder, format) or list(classes)
+    known = maker.classes if (maker := read_maker(folder, format)) else list(classes)
     numbers, findings = shapes.class_numbers(known, classes), Findings()
     tokens = list(map(dota.class_token, known))
     found: dict[str, list[list[float]]] = {name: [] for name in names}

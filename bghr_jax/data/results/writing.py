@@ -11,7 +11,7 @@ from bghr_jax.data import files, layout
 from bghr_jax.data.destination import Destination
 from bghr_jax.data.formats import coco, data_yaml, dota, geojson, task1
 from bghr_jax.data.records import Detections, Objects, Sample
-from bghr_jax.data.results import COCO, PER_IMAGE, classes_file, known_classes
+from bghr_jax.data.results import COCO, PER_IMAGE, Maker, maker_file, read_maker
 from bghr_jax.data.writing import LABEL_FORMATS, YAML, rows_of
 from bghr_jax.errors import InputError
 from bghr_jax.geometry import boxes
@@ -31,28 +31,28 @@ class ResultWriter:
         self,
         destination: Destination,
         images: Mapping[str, Path],
-        classes: Sequence[str],
+        maker: Maker,
         format: str,
         recipe: str = "",
     ) -> None:
         self._destination, self._images, self._recipe = destination, images, recipe
-        self._classes, self._format = classes, format
-        planned = _file_names(images, classes, format)
+        self._maker, self._classes, self._format = maker, maker.classes, format
+        planned = _file_names(images, maker.classes, format)
         destination.check(planned)
         if format in LABEL_FORMATS:
             _check_not_a_data_set(destination, format)
         earlier = {n for n in destination.ledger.present() if _is_of(format, n)}.difference(planned)
         self._outdated = set(filter(self._is_outdated, earlier))
         destination.check(self._outdated)
-        before = known_classes(destination.folder, format)
-        if earlier - self._outdated and before not in (None, list(classes)):
+        before = read_maker(destination.folder, format)
+        if earlier - self._outdated and before and before.classes != maker.classes:
             raise InputError(
                 f"{destination.folder}: holds the results of a run with other classes; "
                 "choose another --out"
             )
 
     def start(self) -> None:
-        self._destination.write(classes_file(self._format), json.dumps(list(self._classes)))
+        self._destination.write(maker_file(self._format), json.dumps(self._maker))
         if self._format == "yolo-obb":
             self._destination.write(YAML, data_yaml.to_text(self._classes, {}))
 
