@@ -97,7 +97,7 @@ def held_out(
     everything, unseen = list(range(len(samples))), np.flatnonzero(~seen).tolist()
     if not seen.any():
         return everything, None
-    names = abridge([samples[index].name for index in np.flatnonzero(seen)], 3)
+    names = abridge([samples[index].name for index in np.flatnonzero(seen).tolist()], 3)
     fact = f"the run is trained on {seen.sum():,} of the images to score, or on copies ({names})"
     if any(_has_objects(samples[index]) for index in unseen):
         return unseen, f"{fact}. The scores are without them, on the other {len(unseen):,}."

@@ -95,7 +95,7 @@ def detect(
             on_progress(1)
         else:
             new.append(name)
-    report = on_error and (lambda index, error: on_error(new[index], error))
+    report = (lambda index, error: on_error(new[index], error)) if on_error else None
     stream = detector.stream([images[name] for name in new], min_score, on_progress, report)
     with contextlib.closing(stream):
         for index, found in stream:

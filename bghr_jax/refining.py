@@ -184,7 +184,7 @@ def _sample_classes(jobs: list[_Job], scaling: PixelScaling) -> dict[int, Patch]
     """Patches of each class: a few from each of some random images, then more from the same."""
     rng = np.random.default_rng(0)
     queues: dict[int, list[tuple[int, int, int, np.ndarray]]] = {}
-    for rank, index in enumerate(rng.permutation(len(jobs))):
+    for rank, index in enumerate(rng.permutation(len(jobs)).tolist()):
         rows = rng.permutation(jobs[index].rows)
         labels = jobs[index].labels[rows]
         for label in set(labels.tolist()):

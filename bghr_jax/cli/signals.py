@@ -4,12 +4,12 @@ import contextlib
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import NoReturn
 
 
 @contextlib.contextmanager
-def resumable() -> Iterator[None]:
+def resumable() -> Generator[None]:
     """The first signal unwinds the work, which waits for the device. A second kills at once."""
     in_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()

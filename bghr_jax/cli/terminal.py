@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING
 
 from rich import progress, table, text
@@ -24,7 +24,7 @@ class Terminal:
         print(f"warning: {message}", file=sys.stderr, flush=True)
 
     @contextlib.contextmanager
-    def bar(self, title: str, total: float, done: float = 0) -> Iterator[Callable[..., None]]:
+    def bar(self, title: str, total: float, done: float = 0) -> Generator[Callable[..., None]]:
         """A progress bar with the time left. In a log file it is a line now and then."""
         console = Console(stderr=True)
         bars = progress.Progress(

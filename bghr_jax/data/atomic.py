@@ -5,13 +5,13 @@ import json
 import os
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 
 @contextlib.contextmanager
-def staged(path: Path, unfinished: Path) -> Iterator[None]:
+def staged(path: Path, unfinished: Path) -> Generator[None]:
     """The block makes a file or folder at `unfinished`, which then takes the place of `path`.
 
     A link at `path` is replaced, and never written through.
@@ -79,7 +79,7 @@ def _unfinished(path: Path) -> Path:
 
 
 @contextlib.contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _naming(path: Path) -> Generator[None]:
     """A failed write names no file, or the hidden one."""
     try:
         yield

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
@@ -165,7 +165,7 @@ def open_geotiff(path: Path) -> Any:
 
 
 @contextlib.contextmanager
-def _readable(path: Path) -> Iterator[None]:
+def _readable(path: Path) -> Generator[None]:
     try:
         yield
     except InputError:
@@ -176,7 +176,7 @@ def _readable(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _identified(path: Path) -> Iterator[tuple[BinaryIO, headers.Found]]:
+def _identified(path: Path) -> Generator[tuple[BinaryIO, headers.Found]]:
     with _readable(path), path.open("rb") as file:
         found = headers.identify(file, _WINDOWED_ABOVE)
         if found.size:

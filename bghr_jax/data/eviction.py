@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,7 +58,7 @@ def hold(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def bounded() -> Iterator[None]:
+def bounded() -> Generator[None]:
     """Around a command. At its end, lets go of all that this process holds and trims the cache."""
     limit()  # a bad one is refused before any work
     try:

@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Generator
 
 from bghr_jax.errors import InputError
 
@@ -25,7 +25,7 @@ class Findings:
         self._examples[kind].append(str(example))
 
     @contextlib.contextmanager
-    def collecting(self) -> Iterator[None]:
+    def collecting(self) -> Generator[None]:
         """Notes an `InputError` as a problem, and carries on after the block."""
         try:
             yield
@@ -33,7 +33,7 @@ class Findings:
             self.problems.append(str(error))
 
     @contextlib.contextmanager
-    def at(self, where: object) -> Iterator[None]:
+    def at(self, where: object) -> Generator[None]:
         """Notes a `ValueError` as a problem in that place, and carries on after the block."""
         try:
             yield

@@ -81,7 +81,7 @@ def _guard() -> float:
 
 def _orientation(tags: Image.Exif | tiff.ImageFileDirectory_v2) -> int:
     orientation = tags.get(ExifTags.Base.Orientation)
-    return int(orientation) if orientation in range(1, 9) else 1  # type: ignore[arg-type]
+    return int(orientation) if orientation and orientation in range(1, 9) else 1
 
 
 def _open_with_plugin(file: BinaryIO, start: bytes) -> ImageFile.ImageFile:

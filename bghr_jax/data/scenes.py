@@ -138,7 +138,7 @@ def _ground(rng: np.random.Generator, size: int) -> Image:
         return cv2.resize(cells.astype(np.uint8), (size, size), interpolation=cv2.INTER_CUBIC)
 
     def grid(cell: int) -> tuple[int, int]:
-        return (size // cell + 2,) * 2
+        return size // cell + 2, size // cell + 2
 
     soil = spread(rng.choice(_SOILS - 14, grid(56)))
     mottle = spread(rng.integers(0, 14, grid(12))) + spread(rng.integers(0, 12, grid(3)))

@@ -77,7 +77,7 @@ class Graph:
 
         def read(atom: Any) -> Value:
             if isinstance(atom, core.Literal):
-                return self._constant(np.asarray(atom.val, atom.aval.dtype))  # type: ignore[attr-defined]
+                return self._constant(np.asarray(atom.val, atom.aval.dtype))
             return known[atom]
 
         for equation in jaxpr.eqns:

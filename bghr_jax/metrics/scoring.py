@@ -61,7 +61,7 @@ def score(
 
     by_class = claims.best_first[np.argsort(found.labels[claims.best_first], kind="stable")]
     starts = np.searchsorted(found.labels[by_class], np.arange(len(classes) + 1))
-    totals = np.bincount(objects.labels[claims.counts], minlength=len(classes))
+    totals = np.bincount(objects.labels[claims.counts], minlength=len(classes)).tolist()
     precisions, curves = {}, {}
     for label, name in enumerate(classes):
         if totals[label]:
@@ -76,7 +76,7 @@ def score(
         shapes = "IoU of horizontal hulls, since the labels have no rotated shapes"
     errors = angle_errors(objects, found, verdicts[0])
     return Scores(
-        **_summary(mean),
+        **_summary(mean.tolist()),
         per_class={name: _summary(values) for name, values in precisions.items()},
         angle_error=float(errors.mean()) if len(errors) else None,
         on_hulls=objects.horizontal,
@@ -104,7 +104,7 @@ def _envelope(precision: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
 def _eleven_point(recall: Float[np.ndarray, " n"], precision: Float[np.ndarray, " n"]) -> float:
     # As the reference scorers form them: 0.3, 0.6 and 0.7 are a hair high.
     levels = np.arange(11) * 0.1
-    return np.append(_envelope(precision), 0)[np.searchsorted(recall, levels)].mean()
+    return np.r_[_envelope(precision), 0][np.searchsorted(recall, levels)].mean()
 
 
 def _area(recall: Float[np.ndarray, " n"], precision: Float[np.ndarray, " n"]) -> float:

@@ -25,7 +25,7 @@ def conv(
     if tuned_for_cpu() and len(kernel) <= 3:
         y = _by_matmuls(x, stored(kernel), stride)  # in float32, which XLA sums faster
     else:
-        padding, axes = [(len(kernel) // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+        padding, axes = [(len(kernel) // 2, len(kernel) // 2)] * 2, ("NHWC", "HWIO", "NHWC")
         y = jax.lax.conv_general_dilated(
             x, kernel.astype(x.dtype), (stride, stride), padding, dimension_numbers=axes
         )

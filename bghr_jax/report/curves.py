@@ -48,7 +48,7 @@ def _peaks(recall: np.ndarray, precision: np.ndarray) -> Curve:
     """The curve at each correct detection, carried back to a recall of zero."""
     rows = np.flatnonzero(np.diff(recall, prepend=0))
     first = precision[rows[0]] if len(rows) else 0
-    return np.append(0, recall[rows]), np.append(first, precision[rows])
+    return np.r_[0, recall[rows]], np.r_[first, precision[rows]]
 
 
 def _curves(history: Sequence[Mapping[str, Any]], prefix: str) -> dict[str, Curve]:

@@ -32,13 +32,19 @@ _OTHERS_REVIEWED = 24
 _ALL_ANGLES = charts.Axis(0, 90, 15)
 
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__),
+    loader=jinja2.PackageLoader("bghr_jax.report"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(given=GIVEN, made=MADE, max_rows=_MAX_ROWS, class_colour=class_colour)
+_GLOBALS: dict[str, Any] = {
+    "given": GIVEN,
+    "made": MADE,
+    "max_rows": _MAX_ROWS,
+    "class_colour": class_colour,
+}
+_TEMPLATES.globals.update(_GLOBALS)
 _TEMPLATES.filters.update(
     commas="{:,}".format,
     fraction="{:.3f}".format,
@@ -69,7 +75,7 @@ def write_report(
         galleries = {"whole": verdicts.overviews()} | verdicts.galleries()
         if len(errors := verdicts.angle_errors):
             label = f"degrees, over {len(errors):,} found objects"
-            axis = charts.axis_over(np.append(errors, 5)) if errors.max() < 50 else _ALL_ANGLES
+            axis = charts.axis_over(np.r_[errors, 5]) if errors.max() < 50 else _ALL_ANGLES
             score_charts.append(charts.histogram("Angle error", label, errors, axis))
     page = _render(
         "report.html",

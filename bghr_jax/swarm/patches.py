@@ -52,7 +52,7 @@ def cut_patch(
     high = np.minimum(low + shrink * np.ceil((scale * SIDE + 5) / shrink), image_size)
     size = np.ceil((high - low) / shrink)
     pixels = read(tuple(map(int, (*low, *high))), tuple(map(int, size)))
-    pixels = cv2.GaussianBlur(pixels, (0, 0), BLUR * max(scale / shrink, 1))
+    pixels = cv2.GaussianBlur(pixels, (0, 0), BLUR * max(float(scale / shrink), 1))
 
     zoom = size / (high - low)
     matrix = np.column_stack([np.diag(scale * zoom), (corner + scale / 2 - low) * zoom - 0.5])

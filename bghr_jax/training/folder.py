@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import json
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ _FREE = {*(f"train.{name}" for name in _PACE), *set(PLACES) - set(_FIRST_WEIGHTS
 
 
 @contextlib.contextmanager
-def claim(workdir: Path) -> Iterator[None]:
+def claim(workdir: Path) -> Generator[None]:
     """Holds a folder that is new, empty or a run's. The lock ends with the process."""
     with contextlib.ExitStack() as held:
         if hosts.leads():

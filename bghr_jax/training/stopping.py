@@ -3,12 +3,12 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import NoReturn
 
 
 @contextlib.contextmanager
-def deferred_signals() -> Iterator[Callable[[], int]]:
+def deferred_signals() -> Generator[Callable[[], int]]:
     """Gives a function that returns the signal received, or 0. A second signal acts at once."""
     in_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()

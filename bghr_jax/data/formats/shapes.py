@@ -5,7 +5,7 @@ import functools
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -71,10 +71,10 @@ def locate(file: Path, where: int | str) -> str:
     return f"{file}:{where}" if isinstance(where, int) else f"{file}: {where}"
 
 
-def numbers(values: Sequence[object]) -> list[float]:
+def numbers(values: Sequence[Any]) -> list[float]:
     """Coordinates as floats. The `ValueError` names the first that is not one."""
     try:
-        parsed = list(map(float, values))  # type: ignore[arg-type]
+        parsed = list(map(float, values))
     except (TypeError, ValueError, OverflowError):
         if len(values) == 1:
             raise ValueError(f"{quote(values[0])} is not a number") from None

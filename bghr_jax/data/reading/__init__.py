@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,7 +31,7 @@ _SAVE_EMBEDDED = "save each image beside its file, under the same stem"
 
 
 @contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
+def _collector_paused() -> Generator[None]:
     """Reading makes millions of lasting objects, which it is slow to search for garbage."""
     was_enabled = gc.isenabled()
     gc.disable()
