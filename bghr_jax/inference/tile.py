@@ -8,17 +8,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float, Int, UInt8
 
 from bghr_jax.config import Config, DetectConfig
 from bghr_jax.geometry import box_to_hbox, canonical, hbox_to_box, nms_fixed
-from bghr_jax.inference.found import Found
+from bghr_jax.inference.found import Found, map_real_rows
 from bghr_jax.inference.voting import refine_by_votes
 from bghr_jax.models import Network, Variables
 from bghr_jax.supervision import Method, build_method
 from bghr_jax.supervision.records import Grid
 
 _CORRECTOR_SHARE = 0.7  # of the score's geometric mean; the rest is the dense head's
+_CPU_BLOCK, _GPU_BLOCK = 128, 1024  # candidates corrected at once
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,10 +59,23 @@ class TileDetector:
         found = jax.vmap(best)(method.coder.decode(raw, grid), scores)
         if not network.corrects:
             return found
-        logits, boxes = apply(maps, canonical(found.boxes), method=Network.correct)
-        again = jax.nn.sigmoid(jnp.take_along_axis(logits, found.labels[..., None], -1))[..., 0]
-        scores = found.scores ** (1 - _CORRECTOR_SHARE) * again**_CORRECTOR_SHARE
-        return Found(boxes, scores, found.labels)
+        return _corrected(functools.partial(apply, maps, method=Network.correct), found)
+
+
+def _corrected(correct: Callable[[Array], tuple[Array, Array]], found: Found) -> Found:
+    """The candidates of each tile are best first, so the work stops at the padding."""
+
+    def look_again(rows: Int[Array, " block"]) -> Float[Array, "block b 6"]:
+        logits, boxes = correct(canonical(found.boxes[:, rows]))
+        again = jax.nn.sigmoid(jnp.take_along_axis(logits, found.labels[:, rows, None], -1))
+        return jnp.concatenate([boxes, again], axis=-1).swapaxes(0, 1)
+
+    padding = jnp.concatenate([found.boxes, found.scores[..., None]], axis=-1).swapaxes(0, 1)
+    block = min(_CPU_BLOCK if jax.default_backend() == "cpu" else _GPU_BLOCK, len(padding))
+    real = (found.scores > 0).sum(-1).max()
+    seen = map_real_rows(look_again, padding, real, block).swapaxes(0, 1)
+    scores = found.scores ** (1 - _CORRECTOR_SHARE) * seen[..., 5] ** _CORRECTOR_SHARE
+    return Found(seen[..., :5], scores, found.labels)
 
 
 def _with_mirror_image(propose: Callable[[Array], Found], tiles: UInt8[Array, "b h w 3"]) -> Found:

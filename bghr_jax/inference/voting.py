@@ -3,11 +3,10 @@
 from typing import Literal
 
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from bghr_jax.geometry import rotated_iou
-from bghr_jax.inference.found import Found
+from bghr_jax.inference.found import Found, map_real_rows
 from bghr_jax.swarm.consensus import consensus_box, displace, offsets_from
 
 _VOTERS = 12
@@ -16,22 +15,15 @@ _BLOCK = 64
 
 
 def refine_by_votes(kept: Found, candidates: Found, how: Literal["average", "swarm"]) -> Found:
-    """Takes the kept boxes a block at a time and stops at the padding, which is most of them."""
     vote = jax.vmap(consensus_box if how == "swarm" else _average)
-    count = len(kept.scores)
 
-    def refine_block(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        start, refined = state
-        rows = jnp.minimum(start + jnp.arange(_BLOCK), count - 1)
+    def refine(rows: Int[Array, " block"]) -> Float[Array, "block 5"]:
         near = rotated_iou(kept.boxes[rows, None], candidates.boxes) > _LEAST_IOU
         near &= kept.labels[rows, None] == candidates.labels
         weights, voters = jax.lax.top_k(near * candidates.scores**2, min(_VOTERS, near.shape[1]))
-        voted = vote(kept.boxes[rows], candidates.boxes[voters], weights)
-        return start + _BLOCK, refined.at[rows].set(voted)
+        return vote(kept.boxes[rows], candidates.boxes[voters], weights)
 
-    real, first = (kept.scores > 0).sum(), (jnp.int32(0), kept.boxes)
-    _, boxes = jax.lax.while_loop(lambda state: state[0] < real, refine_block, first)
-    return kept._replace(boxes=boxes)
+    return kept._replace(boxes=map_real_rows(refine, kept.boxes, (kept.scores > 0).sum(), _BLOCK))
 
 
 def _average(
