@@ -37,7 +37,7 @@ class TrainConfig:
     accumulate: int = 1  # batches to an update
     epochs: float = 12
     steps: int | None = None  # in place of `epochs`
-    optimiser: Literal["adamw", "sgd"] = "adamw"
+    optimiser: Literal["adamw", "muon", "sgd"] = "adamw"  # muon: with AdamW for the outputs
     learning_rate: float = 1e-4
     pretrained_rate: float = 1.0  # the pretrained layers' share of it
     schedule: Literal["steps", "cosine"] = "steps"  # steps: a tenth after 8/12 and 11/12 of the run
@@ -155,12 +155,12 @@ def check(config: Config) -> None:
         f"{name} must be above 0": flat[name] is None or flat[name] > 0 for name in positive.split()
     }
     not_negative = (
-        "tiling.empty_share network.tower_depth network.frozen_stages network.pretrained_stages "
-        "train.pretrained_rate train.warmup_steps train.weight_decay train.average "
-        "train.validations"
+        "tiling.empty_share tiling.least_side network.tower_depth network.frozen_stages "
+        "network.pretrained_stages train.pretrained_rate train.warmup_steps train.weight_decay "
+        "train.average train.validations"
     )
     shares = (
-        "augment.upright_share augment.colour "
+        "augment.upright_share augment.colour augment.balance method.balance "
         "detect.min_probability detect.nms_iou detect.confident"
     )
     rules |= {f"{name} must not be below 0": flat[name] >= 0 for name in not_negative.split()}

@@ -18,7 +18,7 @@ from bghr_jax.data.images import PixelScaling
 from bghr_jax.errors import InputError
 from bghr_jax.models import Variables
 
-FORMAT = 1
+FORMAT = 2
 RUNS = Path("runs")
 RECORD, WEIGHTS, CHECKPOINTS = "run.json", "weights.safetensors", "checkpoints"
 METRICS, EVENTS, REPORT, PICTURE = "metrics.jsonl", "events", "report.html", "detections.jpg"
@@ -43,7 +43,22 @@ def encode_run(run: Run) -> str:
 
 def decode_run(text: str | bytes) -> Run:
     """Settings that are newer than the record take their defaults."""
-    return msgspec.convert(json.loads(text), Run)
+    run = msgspec.convert(json.loads(text), Run)
+    return _from_format_1(run) if run.format == 1 else run
+
+
+def _from_format_1(run: Run) -> Run:
+    """Spells out the loss that `form` then stood for. Settings that have become automatic count as
+    chosen, so that the run's own command still resumes it."""
+    method = run.config.method
+    form = method.form or ("printed" if method.name == "bghr" else None)
+    config = dataclasses.replace(run.config, method=dataclasses.replace(method, form=form))
+    chosen = (
+        "tiling.least_side augment.balance augment.ignore_cut method.balance train.optimiser "
+        "train.learning_rate train.pretrained_rate train.warmup_steps"
+    )
+    requested = run.requested | dict.fromkeys(chosen.split(), AUTOMATIC)
+    return dataclasses.replace(run, format=2, config=config, requested=requested)
 
 
 def write_run(workdir: Path, run: Run) -> None:

@@ -3,10 +3,11 @@
 from bghr_jax.config import Config, override
 
 AUTOMATIC = (
-    "tiling.fit tiling.scales tiling.size tiling.overlap tiling.usual_tile "
-    "augment.crop augment.upright_share "
+    "tiling.fit tiling.scales tiling.size tiling.overlap tiling.usual_tile tiling.least_side "
+    "augment.crop augment.upright_share augment.balance augment.ignore_cut "
     "network.stage_widths network.stage_blocks network.pretrained_stages network.width "
-    "method.angle_free train.batch_size train.steps detect.corrected_share"
+    "method.angle_free method.balance train.batch_size train.steps train.optimiser "
+    "train.learning_rate train.pretrained_rate train.warmup_steps detect.corrected_share"
 )
 
 

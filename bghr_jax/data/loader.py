@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import grain
 import numpy as np
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Bool, Float, Int, UInt8
 
 from bghr_jax.data.canvas import pad_to
+from bghr_jax.data.sampling import Visit, each_tile_once
 from bghr_jax.data.tiles import LabelledTile
 from bghr_jax.supervision.records import Targets
 
@@ -25,6 +26,7 @@ class Batch(NamedTuple):
     images: UInt8[np.ndarray, "*batch h w 3"]
     extents: Float[np.ndarray, "*batch 2"]  # each tile's width and height within the padding
     targets: Targets
+    focus: Bool[np.ndarray, "*batch objects"] | None = None  # what a crop should show; else any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,9 +38,10 @@ class Loader:
     seed: int
     host: int = 0
     hosts: int = 1
+    visits: Sequence[Visit] = ()  # of an epoch; by default, one to each tile
 
     def tile_numbers(self, batch: int) -> Int[np.ndarray, " batch_size"]:
-        return self._order[batch]
+        return np.array([self._visits[number].tile for number in np.asarray(self._order[batch])])
 
     def batches(
         self, objects: Targets, start: int, stop: int, place: Callable[[Batch], Batch]
@@ -60,10 +63,14 @@ class Loader:
         return sizes
 
     @functools.cached_property
+    def _visits(self) -> Sequence[Visit]:
+        return self.visits or each_tile_once(self.tiles)
+
+    @functools.cached_property
     def _order(self) -> grain.MapDataset:
-        tiles = grain.MapDataset.range(len(self.tiles))
+        visits = grain.MapDataset.range(len(self._visits))
         # There is no remainder, but counting one overflows in Grain for a batch of 1.
-        return tiles.shuffle(self.seed).repeat().batch(self.batch_size, drop_remainder=True)
+        return visits.shuffle(self.seed).repeat().batch(self.batch_size, drop_remainder=True)
 
     @functools.cached_property
     def _padded(self) -> Callable[[int], UInt8[np.ndarray, "h w 3"]]:
@@ -74,14 +81,15 @@ class Loader:
         return functools.cache(padded) if fits else padded
 
     def _load(self, objects: Targets, numbers: Int[np.ndarray, " batch_size"]) -> Batch:
-        most = max(len(self.tiles[number].rows) for number in numbers)  # the same on every host
+        most = max(len(self._visits[number].focus) for number in numbers)  # the same on every host
         bucket = next(size for size in self.buckets if size >= most)
-        share = np.split(numbers, self.hosts)[self.host].tolist()
-        targets = [_padded_targets(objects, self.tiles[number], bucket) for number in share]
+        share = [self._visits[number] for number in np.split(numbers, self.hosts)[self.host]]
+        targets = [_padded_targets(objects, self.tiles[visit.tile], bucket) for visit in share]
         return Batch(
-            np.stack([self._padded(number) for number in share]),
-            np.array([self.tiles[number].tile.size for number in share], np.float32),
+            np.stack([self._padded(visit.tile) for visit in share]),
+            np.array([self.tiles[visit.tile].tile.size for visit in share], np.float32),
             Targets._make(map(np.stack, zip(*targets, strict=True))),
+            np.stack([np.pad(visit.focus, (0, bucket - len(visit.focus))) for visit in share]),
         )
 
 

@@ -29,6 +29,8 @@ class Tiling:
     # Off, as in the papers, a cut object is background in training and a candidate in merging.
     # On, it is ignored in training and left to the tile that sees it whole.
     mind_seams: bool = False
+    # At all but the finest scale, an object shorter than this is left to a finer one.
+    least_side: int = 0
 
     def is_scene(self, size: tuple[int, int]) -> bool:
         return bool(self.image_sides) and max(size) > _SCENE * self.image_sides[-1]
@@ -37,6 +39,10 @@ class Tiling:
 class Tile(NamedTuple):
     window: tuple[int, int, int, int]  # x0, y0, x1, y1 in the image
     size: tuple[int, int]  # width and height after scaling, without padding
+
+    @property
+    def scale(self) -> float:
+        return float(self._factors[2])
 
     def boxes_from_image(self, boxes: Float[np.ndarray, "n 5"]) -> Float[np.ndarray, "n 5"]:
         return (boxes - self._origin) * self._factors
@@ -82,6 +88,12 @@ def tiles_of(size: tuple[int, int], tiling: Tiling) -> list[Tile]:
     return tiles
 
 
+def least_sides(tiles: Sequence[Tile], tiling: Tiling) -> list[float]:
+    """The shortest object that each tile of one image answers for, in the image's pixels."""
+    finest = max(tile.scale for tile in tiles)
+    return [tiling.least_side / tile.scale * (tile.scale < finest) for tile in tiles]
+
+
 def training_tiles(samples: Sequence[Sample], tiling: Tiling) -> list[LabelledTile]:
     """Only the horizontal labels decide, so a tile's objects say nothing about their angles."""
     tiles = list(_labelled_tiles(samples, tiling))
@@ -96,7 +108,7 @@ def _labelled_tiles(samples: Sequence[Sample], tiling: Tiling) -> Iterator[Label
     for index, sample in enumerate(samples):
         tiles, hboxes = tiles_of(sample.size, tiling), sample.objects.hboxes
         on_image = np.maximum(_area_within(hboxes, (0, 0, *sample.size)), 1e-9)
-        best = np.zeros(len(hboxes))
+        best, sides = np.zeros(len(hboxes)), (hboxes[:, 2:] - hboxes[:, :2]).max(-1)
         seen = []
         for tile in tiles:
             share = _area_within(hboxes, tile.window) / on_image
@@ -104,9 +116,10 @@ def _labelled_tiles(samples: Sequence[Sample], tiling: Tiling) -> Iterator[Label
             seen.append((rows := np.flatnonzero(share), share[rows]))
         # An object too large for any tile stays with those that see most of it.
         needed = np.minimum(best, _LEAST_SHARE)
-        for tile, (rows, share) in zip(tiles, seen, strict=True):
-            cut = share < needed[rows]
-            kept = ~cut | tiling.mind_seams | sample.objects.ignore[rows]
+        for tile, (rows, share), least in zip(tiles, seen, least_sides(tiles, tiling), strict=True):
+            small = sides[rows] < least
+            cut = (share < needed[rows]) | small
+            kept = ~cut | small | tiling.mind_seams | sample.objects.ignore[rows]
             yield LabelledTile(index, tile, first_row + rows[kept], cut[kept])
         first_row += len(hboxes)
 

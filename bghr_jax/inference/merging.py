@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float
 
 from bghr_jax.config import Config
 from bghr_jax.data.records import Detections
-from bghr_jax.data.tiles import Tile
+from bghr_jax.data.tiles import Tile, least_sides
 from bghr_jax.geometry import rotated_nms
 from bghr_jax.inference.seams import mend
 
@@ -20,8 +20,10 @@ def merge(
     """`parts` are in their tiles' own pixels."""
     margin = _SEAM_MARGIN * config.tiling.overlap if config.tiling.mind_seams else -np.inf
     placed = []
-    for tile, found in parts:
-        own = found.take(_clear_of_seams(found.boxes[:, :2], tile, image_size, margin))
+    shortest = least_sides([tile for tile, _ in parts], config.tiling)
+    for (tile, found), least in zip(parts, shortest, strict=True):
+        large = found.boxes[:, 2] >= least * tile.scale
+        own = found.take(large & _clear_of_seams(found.boxes[:, :2], tile, image_size, margin))
         placed.append(own._replace(boxes=tile.boxes_to_image(own.boxes)))
     found = Detections(*map(np.concatenate, zip(*placed, strict=True)))
     if len(parts) > 1:

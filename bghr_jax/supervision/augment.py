@@ -26,6 +26,8 @@ class AugmentConfig:
     upright_share: float = 0.0  # of images that are only flipped left to right
     zoom: float = 1.0  # the largest factor, either way
     colour: float = 0.0  # the largest relative change of brightness and contrast
+    balance: float = 0.0  # a class in n tiles gets crops in proportion to n ** (1 - balance)
+    ignore_cut: bool = True  # off, an object that is mostly cut off teaches its score, not its box
 
 
 def augment(
@@ -35,13 +37,21 @@ def augment(
     targets: Targets,
     config: AugmentConfig,
     any_angle: bool,
+    focus: Bool[Array, " objects"] | None = None,
 ) -> tuple[Float[Array, "side side 3"], Targets]:
-    """`extent` is the width and height of the part of `image` that is not padding."""
+    """`extent` is the width and height of the part of `image` that is not padding.
+
+    A crop is usually placed on one of the objects in `focus`.
+    """
     pose_key, crop_key, colour_key = jax.random.split(key, 3)
     side = config.crop or len(image)
     mirror, angle, zoom = _random_pose(pose_key, config, any_angle)
     middle = jnp.full(2, side / 2)
-    centre = _crop_centre(crop_key, extent, targets, side / zoom) if config.crop else middle
+    wanted = targets.present if focus is None else targets.present & focus
+    centre = middle
+    if config.crop:
+        centre = _crop_centre(crop_key, extent, targets.boxes, wanted, side / zoom)
+    overhangs = _visible_share(targets.boxes, extent) < _LEAST_VISIBLE
 
     # A point p of the image lands at zoom * R(angle) * mirror * (p - centre) + middle.
     linear = rotate(jnp.eye(2), -angle).T * mirror[:, None] / zoom
@@ -61,8 +71,12 @@ def augment(
     targets = targets._replace(boxes=jnp.where(level[:, None], upright(boxes), boxes))
     if config.crop:
         most = jnp.minimum(side / targets.boxes[:, 2:4], 1).prod(-1)  # that a crop can show
-        cut = _visible_share(targets.boxes, side) < jnp.minimum(_LEAST_VISIBLE, _NEARLY * most)
-        targets = targets._replace(ignore=targets.ignore | cut)
+        shown = _visible_share(targets.boxes, 2 * middle)
+        cut = shown < jnp.minimum(_LEAST_VISIBLE, _NEARLY * most)
+        if config.ignore_cut:
+            targets = targets._replace(ignore=targets.ignore | cut)
+        else:
+            targets = targets._replace(confidence=targets.confidence * ~(cut | overhangs))
     return _recolour(colour_key, warped, config.colour), targets
 
 
@@ -77,13 +91,17 @@ def _random_pose(
 
 
 def _crop_centre(
-    key: PRNGKeyArray, extent: Float[Array, " 2"], targets: Targets, side: Float[Array, ""]
+    key: PRNGKeyArray,
+    extent: Float[Array, " 2"],
+    boxes: Float[Array, "objects 5"],
+    wanted: Bool[Array, " objects"],
+    side: Float[Array, ""],
 ) -> Float[Array, " 2"]:
     """Usually a place from which one object is seen whole, and as little padding as may be."""
     draws = jax.random.uniform(key, (4,))
     where, which, on_object = draws[:2], draws[2], draws[3] < _CROPS_ON_OBJECTS
-    counted = jnp.cumsum(targets.present)
-    box = targets.boxes[jnp.argmax(counted > which * counted[-1])]
+    counted = jnp.cumsum(wanted)
+    box = boxes[jnp.argmax(counted > which * counted[-1])]
     room = jnp.maximum(side - box[2:4].max(), 0.2 * side) / 2
     anywhere, near = where * extent, box[:2] + (2 * where - 1) * room
     centre = jnp.where(on_object & (counted[-1] > 0), near, anywhere)
@@ -99,10 +117,10 @@ def _on_image(
     return (across > 0) & (across < extent[0]) & (down > 0) & (down < extent[1])
 
 
-def _visible_share(boxes: Float[Array, "n 5"], side: int) -> Float[Array, " n"]:
-    iou = rotated_iou(boxes, jnp.array([side / 2, side / 2, side, side, 0]))
-    area = boxes[:, 2] * boxes[:, 3]
-    return iou / (1 + iou) * (area + side**2) / jnp.minimum(area, side**2)
+def _visible_share(boxes: Float[Array, "n 5"], window: Float[Array, " 2"]) -> Float[Array, " n"]:
+    iou = rotated_iou(boxes, jnp.concatenate([window / 2, window, jnp.zeros(1)]))
+    area, room = boxes[:, 2] * boxes[:, 3], window.prod()
+    return iou / (1 + iou) * (area + room) / jnp.minimum(area, room)
 
 
 def _recolour(

@@ -7,13 +7,16 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from bghr_jax.geometry import rotate, wrap_angle
+from bghr_jax.geometry import canonical, rotate, wrap_angle
 from bghr_jax.supervision.coders import angle_from_phases
 from bghr_jax.supervision.losses import Boxes, Values, centerness, log_iou_loss
 from bghr_jax.supervision.records import Grid, Scalar, Scene, Terms
 
-Form = Literal["printed", "h2rbox", "direct"]
+Form = Literal["long-side", "printed", "h2rbox", "direct"]
 Minimum = Literal["batch", "location"]
+
+_UPRIGHT_START = 0.05  # of the run
+_ANGLE_GAIN = 4.0  # or the hull loss, which resists any tilt until the sides adapt, holds it back
 
 
 def partners(
@@ -44,10 +47,8 @@ def branches(target: Boxes, seen: Boxes, form: Form) -> tuple[Values, Values]:
 
 def rotation_consistency(scene: Scene, *, form: Form, minimum: Minimum, weight: float) -> Terms:
     """Eq. 12: each positive's box, turned, against the box at its partner. Both get gradients."""
-    partner, on_grid = partners(scene.grid, scene.views.turn)
-    seen = scene.prediction.boxes[len(scene.owner) :, partner]
-    first, second = branches(scene.boxes.at[..., 4].add(scene.views.turn), seen, form)
-    weights = centerness(scene) * on_grid
+    target, seen, weights = _pairs(scene)
+    first, second = branches(target, seen, form)
     swapped = second < first
     if minimum == "batch":
         swapped = scene.total(second * weights) < scene.total(first * weights)
@@ -55,6 +56,22 @@ def rotation_consistency(scene: Scene, *, form: Form, minimum: Minimum, weight: 
         "loss/consistency": weight * scene.mean(jnp.where(swapped, second, first), weights, 1.0),
         "watch/second_branch": scene.mean(swapped, weights),
     }
+
+
+def long_side_consistency(scene: Scene, *, weight: float) -> Terms:
+    """Eq. 12 with each box taken by its longer side, so that geometry picks the branch.
+
+    A square at 45 degrees meets the size term in every view, and its hull says nothing of its
+    sides, so training never leaves it. Boxes are therefore first held upright, where they become
+    hulls. A hull's longer side is within 45 degrees of the object's, and this loss does the rest.
+    """
+    target, seen, weights = _pairs(scene)
+    target, seen = canonical(target), canonical(seen)
+    turned = abs(jnp.sin(target[..., 4] - seen[..., 4]))
+    distance = _size_loss(target[..., 2:4], seen[..., 2:4]) + _ANGLE_GAIN * turned
+    agreeing = weight * scene.mean(distance, weights, 1.0)
+    upright = scene.mean(abs(scene.boxes[..., 4]), centerness(scene))
+    return {"loss/consistency": jnp.where(scene.progress < _UPRIGHT_START, upright, agreeing)}
 
 
 def symmetry(scene: Scene, *, weight: float) -> Terms:
@@ -72,6 +89,13 @@ def symmetry(scene: Scene, *, weight: float) -> Terms:
     error = wrap_angle(second - expected) * ~targets.angle_free[: len(first)]
     in_both = jnp.logical_and(*jnp.split(counts[..., 0] > 0, 2))
     return {"loss/consistency": weight * scene.mean(optax.huber_loss(error), in_both)}
+
+
+def _pairs(scene: Scene) -> tuple[Boxes, Boxes, Values]:
+    """Each cell's box, turned; the box at its partner; and the pair's weight."""
+    partner, on_grid = partners(scene.grid, scene.views.turn)
+    seen = scene.prediction.boxes[len(scene.owner) :, partner]
+    return scene.boxes.at[..., 4].add(scene.views.turn), seen, centerness(scene) * on_grid
 
 
 def _size_loss(a: Float[Array, "*batch 2"], b: Float[Array, "*batch 2"]) -> Values:

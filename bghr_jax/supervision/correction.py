@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from bghr_jax.geometry import canonical, rotate, rotated_iou
-from bghr_jax.supervision.losses import quality_focal
+from bghr_jax.supervision.losses import class_weights, quality_focal
 from bghr_jax.supervision.records import Scene, Terms, select
 
 _CELLS_PER_PROPOSAL = 32
@@ -13,12 +13,11 @@ _LEAST_IOU = 0.25  # a proposal that overlaps no object this much is background
 _JITTER = 0.08  # training boxes are fitted better than new ones will be
 
 
-def correction_loss(scene: Scene, *, trust: float) -> Terms:
+def correction_loss(scene: Scene, *, trust: float, balance: float = 0.0) -> Terms:
     """Each proposal learns to become its object's box, and to score the IoU that it reaches."""
     targets = scene.views.targets
-    proposals = jax.vmap(_proposals)(
-        scene.keys, *jax.lax.stop_gradient((scene.prediction.logits, scene.boxes)), scene.positive
-    )
+    dense = jax.lax.stop_gradient((scene.prediction.logits, scene.boxes))
+    proposals = jax.vmap(_proposals)(scene.keys, *dense, class_weights(scene, 2 * balance)[1])
     logits, corrected = scene.correct(proposals)
     overlaps = rotated_iou(proposals[:, :, None], targets.boxes[:, None])
     overlaps *= targets.labels[:, None] >= 0
@@ -39,13 +38,13 @@ def _proposals(
     key: PRNGKeyArray,
     logits: Float[Array, "cells classes"],
     boxes: Float[Array, "cells 5"],
-    positive: Array,
+    weights: Float[Array, " cells"],
 ) -> Float[Array, "n 5"]:
-    """Half are random positives, while there are any; the rest are the most confident others."""
+    """Half are positives drawn by weight, while there are any; the rest are confident others."""
     pick_key, jitter_key = jax.random.split(key)
     half = max(len(boxes) // _CELLS_PER_PROPOSAL // 2, 4)
-    random = jax.random.uniform(pick_key, positive.shape)
-    _, on_objects = jax.lax.top_k(positive + random, half)
+    random, positive = jax.random.uniform(pick_key, weights.shape), weights > 0
+    _, on_objects = jax.lax.top_k(jnp.where(positive, 1 + random ** (1 / weights), random), half)
     _, others = jax.lax.top_k(jnp.where(positive, -jnp.inf, logits.max(-1) + 2 * random), half)
     boxes = canonical(boxes[jnp.concatenate([on_objects, others])])
     noise = _JITTER * jax.random.normal(jitter_key, boxes.shape)

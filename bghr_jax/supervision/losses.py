@@ -68,18 +68,36 @@ def circumscribed_distance(boxes: Boxes, targets: Targets) -> Values:
     return log_iou_loss(hbox_iou(box_to_hbox(seen), jnp.concatenate([-half, half], axis=-1)))
 
 
-def quality_focal(logits: Array, quality: Array) -> Array:
+def quality_focal(logits: Array, quality: Array, weights: Array | float = 1.0) -> Array:
     """Li et al.'s focal loss for targets between 0 and 1, summed over the classes."""
     miss = (jax.nn.sigmoid(logits) - quality) ** 2
-    return (miss * optax.sigmoid_binary_cross_entropy(logits, quality)).sum(-1)
+    return (weights * miss * optax.sigmoid_binary_cross_entropy(logits, quality)).sum(-1)
 
 
-def class_follows_iou(scene: Scene) -> Terms:
+def class_weights(
+    scene: Scene, balance: float
+) -> tuple[Float[Array, "batch 1 classes"], Float[Array, "batch cells"]]:
+    """Weights that keep a crowd of one class from drowning the lone objects of another.
+
+    They are given for each class of an image, and again for each positive cell. A class's
+    background is weighted like its objects, so its scores mean the same in a crowd.
+    """
+    targets = scene.views.targets
+    objects = targets.labels.shape[1]
+    cells = jax.vmap(lambda owner: jnp.zeros(objects + 1).at[owner].add(1)[:-1])(scene.owner)
+    of_class = jax.nn.one_hot(targets.labels, scene.prediction.logits.shape[-1])
+    weights = jnp.maximum((of_class * (cells > 0)[..., None]).sum(1), 1) ** -balance
+    return weights[:, None], jnp.take_along_axis(weights, scene.owned.labels, 1) * scene.positive
+
+
+def class_follows_iou(scene: Scene, *, balance: float = 0.0) -> Terms:
     """A positive's class score learns its box's IoU, so the best boxes rank first."""
     logits, owned = scene.prediction.logits, scene.owned
     iou = rotated_iou(jax.lax.stop_gradient(scene.boxes), owned.boxes) * scene.positive
-    focal = quality_focal(logits, jax.nn.one_hot(owned.labels, logits.shape[-1]) * iou[..., None])
-    return {"loss/class": (focal * _judged(scene)).sum() / jnp.maximum(scene.total(iou), 1)}
+    truth = jax.nn.one_hot(owned.labels, logits.shape[-1]) * iou[..., None]
+    by_class, by_cell = class_weights(scene, balance)
+    focal = quality_focal(logits, truth, by_class) * _judged(scene)
+    return {"loss/class": focal.sum() / jnp.maximum(scene.total(iou * by_cell), 1)}
 
 
 def gaussian_distance(boxes: Boxes, targets: Boxes) -> Values:
@@ -87,10 +105,10 @@ def gaussian_distance(boxes: Boxes, targets: Boxes) -> Values:
     return jnp.log1p(jnp.sqrt(2 * kld(boxes, targets) + 1e-4))
 
 
-def box_by_confidence(scene: Scene, *, trust: float) -> Terms:
+def box_by_confidence(scene: Scene, *, trust: float, balance: float = 0.0) -> Terms:
     """The distance to the seed, weighted by the seed's confidence to the power `trust`."""
     owned = scene.owned
-    weights = scene.positive * owned.confidence**trust
+    weights = class_weights(scene, balance)[1] * owned.confidence**trust
     return {"loss/box": scene.mean(gaussian_distance(scene.boxes, owned.boxes), weights)}
 
 

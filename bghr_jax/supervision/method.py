@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +38,7 @@ class MethodConfig:
     crop: bool = False
     consistency_weight: float | None = None
     corrector: bool = True  # of `bghr-swarm`
+    balance: float = 0.0  # of `bghr-swarm`: n objects of a class in a crop weigh n ** (1 - balance)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Method:
         variables = jax.tree.map(lambda x: stored(x) if x.ndim == 2 else x, variables)
         views = self.views(batch_key, images, targets)
         count = len(views.targets.labels)
-        apply: Callable[..., Any] = functools.partial(network.apply, variables)
+        apply = cast(Callable[..., Any], functools.partial(network.apply, variables))
         logits, raw, maps = apply(views.images, count)
         grid = Grid.of(views.images.shape[1], network.config.strides)
         prediction = Prediction(logits, raw, self.coder.decode(raw, grid))

@@ -1,12 +1,9 @@
 """What a finished run leaves to look at."""
 
 import json
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
-import numpy as np
 
 from bghr_jax import evaluation, runs
 from bghr_jax.data.atomic import write_whole
@@ -14,11 +11,10 @@ from bghr_jax.data.fingerprint import scoring_fingerprint
 from bghr_jax.data.sources import Sources
 from bghr_jax.inference.detector import Detector
 from bghr_jax.metrics import Scores
-from bghr_jax.training import folder, hosts
+from bghr_jax.training import collapse, folder, hosts
 from bghr_jax.training.display import Display
 
 _TRAINING_IMAGES_SHOWN = 12
-_COLLAPSED_SHARE = 0.6  # of long labels that are answered with squares
 
 
 def close_run(
@@ -69,23 +65,12 @@ def _write(
         Log(workdir, [*kept, last]).close()
     facts = {"Training images": f"{len(sources.train):,}"}
     facts |= {"Copies": sources.caveat} if sources.caveat else {}
-    if warning := collapse_warning(history, detector.config.method.name):
-        facts["Warning"] = warning
-        display.warn(warning)
+    if collapse.has_happened(collapse.squares_in(history)):
+        facts["Warning"] = collapse.warning(detector.config.method, "has collapsed")
+        display.warn(facts["Warning"])
     facts |= evaluation.turn_facts(evaluation.turn_error(detector, result.samples))
     evaluation.write_report(workdir / runs.REPORT, workdir, detector, result, facts)
     evaluation.write_picture(workdir / runs.PICTURE, detector, result)
     write_whole(workdir / runs.SCORED_ON, _scored_on(sources))
     scores = result.scores.to_json() if result.scores else None
     write_whole(workdir / runs.SCORES, json.dumps(scores, indent=1).encode())
-
-
-def collapse_warning(history: Sequence[Mapping[str, Any]], method: str) -> str | None:
-    squares = [row["watch/squares"] for row in history if "watch/squares" in row]
-    if not squares or np.mean(squares[-len(squares) // 10 :]) <= _COLLAPSED_SHARE:
-        return None
-    remedy = "more --steps" if method == "bghr-swarm" else "--method bghr-swarm"
-    return (
-        "this run has collapsed to squares: it answers most long labels with a square, which "
-        f"has no angle to learn. Use {remedy}."
-    )

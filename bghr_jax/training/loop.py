@@ -5,8 +5,9 @@ depend only on that checkpoint, and so may be cut short and done again.
 """
 
 import contextlib
+import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 
 import jax
@@ -16,12 +17,13 @@ from bghr_jax import evaluation, runs
 from bghr_jax.config import flatten
 from bghr_jax.data.cache import TileCache
 from bghr_jax.data.loader import Batch, Loader
+from bghr_jax.data.sampling import balanced_visits
 from bghr_jax.data.sources import Sources
 from bghr_jax.data.tiles import training_tiles
 from bghr_jax.errors import InputError, first_line
 from bghr_jax.supervision import build_method
 from bghr_jax.supervision.records import Terms
-from bghr_jax.training import hosts, opening, seeding, stopping
+from bghr_jax.training import collapse, hosts, opening, seeding, stopping
 from bghr_jax.training.display import Advance, Display
 from bghr_jax.training.keeper import Keeper
 from bghr_jax.training.step import build_step, replicate, shard
@@ -48,6 +50,7 @@ class Trainer:
         self.targets = seeding.targets_of(self.method, self.run, sources.train, start.seeds)
         network = self.method.network(config.network, len(run.classes))
         self.update = build_step(self.method, network, config, self.steps)
+        self.squares, self.warned = collapse.squares_in(runs.read_history(workdir)), False
 
     def run_to_the_end(self) -> runs.Run:
         self._announce()
@@ -114,13 +117,20 @@ class Trainer:
         seconds = time.monotonic() - began
         pace = {"time/step": seconds / (self.step - first), "time/waiting": waited / seconds}
         self.keeper.log({"step": self.step, **row, **pace})
+        self._watch_for_collapse(row["watch/squares"])
         advance(0, f"loss {row['loss']:.3f}")
         return stop, bool(due)
+
+    def _watch_for_collapse(self, squares: float) -> None:
+        self.squares.append(squares)
+        if not self.warned and collapse.is_under_way(self.squares, self.step, self.steps):
+            self.warned = True
+            self.display.warn(collapse.warning(self.run.config.method, "is collapsing"))
 
     def _means(self, rows: Sequence[Terms], first_batch: int) -> dict[str, float]:
         """Raises at the first batch with a term that is not finite."""
         for number, row in enumerate(rows, first_batch):
-            if bad := [name for name, value in row.items() if not np.isfinite(value)]:
+            if bad := [name for name, value in row.items() if not math.isfinite(value)]:
                 tiles = self.loader.tile_numbers(number)
                 images = {str(self.sources.train[self.tiles[t].sample].image) for t in tiles}
                 raise InputError(
@@ -154,11 +164,16 @@ class Trainer:
         cache = TileCache(self.sources.train, self.tiles, self.run.scaling, self.display.warn)
         with self.display.bar("Cutting tiles", len(self.tiles)) as advance:
             cache.fill(advance)
-        largest = np.max([labelled.tile.size for labelled in self.tiles], axis=0).tolist()
-        canvas = tuple(largest) if config.augment.crop else (config.tiling.size,) * 2
+        width, height = np.max([labelled.tile.size for labelled in self.tiles], axis=0).tolist()
+        canvas = (
+            (width, height) if config.augment.crop else (config.tiling.size, config.tiling.size)
+        )
         place = jax.process_index(), jax.process_count()
+        crop, balance = config.augment.crop or config.tiling.size, config.augment.balance
+        visits = balanced_visits(self.sources.train, self.tiles, crop, balance) if balance else ()
+        batch_size = config.train.batch_size
         return Loader(
-            self.tiles, cache.__getitem__, canvas, config.train.batch_size, config.seed, *place
+            self.tiles, cache.__getitem__, canvas, batch_size, config.seed, *place, visits
         )
 
     def _announce(self) -> None:
@@ -180,7 +195,7 @@ class Trainer:
 
 
 @contextlib.contextmanager
-def _memory_advice() -> Iterator[None]:
+def _memory_advice() -> Generator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:  # JAX raises either

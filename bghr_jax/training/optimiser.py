@@ -1,7 +1,11 @@
 """The optimiser and its schedule."""
 
+from typing import Any
+
 import jax
 import optax
+from flax import traverse_util
+from optax.contrib import MuonDimensionNumbers
 
 from bghr_jax.config import Config, TrainConfig
 from bghr_jax.models.pretrained import is_pretrained
@@ -20,11 +24,35 @@ def learning_rate(config: TrainConfig, steps: int) -> optax.Schedule:
     return lambda step: warmup(step) * decay(step)
 
 
+def _muon(rate: optax.Schedule, weight_decay: float) -> optax.GradientTransformation:
+    """Muon (Jordan et al., 2024) for hidden kernels, at AdamW's step size; AdamW for the rest."""
+
+    def axes(path: tuple, x: jax.Array) -> MuonDimensionNumbers | None:
+        hidden = path[-1] == "kernel" and path[-2] not in ("class", "box")
+        return MuonDimensionNumbers(tuple(range(x.ndim - 1)), -1) if hidden else None
+
+    def all_axes(params: Any) -> Any:
+        return traverse_util.path_aware_map(axes, params)
+
+    return optax.contrib.muon(
+        rate,
+        ns_steps=3,  # with this preconditioning, they train as well as the usual five
+        preconditioning="aol",
+        beta=0.9,
+        weight_decay=weight_decay,
+        adam_weight_decay=weight_decay,
+        muon_weight_dimension_numbers=all_axes,
+        consistent_rms=0.2,
+    )
+
+
 def build_optimiser(config: Config, steps: int) -> optax.GradientTransformation:
     train = config.train
     rate = learning_rate(train, steps)
     if train.optimiser == "adamw":
         update = optax.adamw(rate, weight_decay=train.weight_decay)
+    elif train.optimiser == "muon":
+        update = _muon(rate, train.weight_decay)
     else:
         update = optax.chain(optax.add_decayed_weights(train.weight_decay), optax.sgd(rate, 0.9))
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 
 from bghr_jax.config import Config, DetectConfig, override
-from bghr_jax.data.records import Sample
+from bghr_jax.data.records import Objects, Sample
 from bghr_jax.data.tiles import Tiling, training_tiles
 from bghr_jax.geometry import wrap_angle
 
@@ -18,10 +18,14 @@ _THIN_SIDE = 8  # but thin and small labels are not shrunk below this
 _MOST_ENLARGED = 2.0
 _SMALLEST_CROP, _LARGEST_CROP = 160, 512
 _SMALLEST_TILE, _LARGEST_TILE = 512, 1024
-_CPU_PIXELS = 1.4e9  # that a run trains on
-_BATCH_PIXELS = 8 * 192**2
-_FEW_OBJECTS = 500
-_MANY_OBJECTS = 50_000  # from which a set repays a larger network
+_OUTSIZED = 0.8  # of a crop: a longer label is seldom seen whole
+_MANY_OUTSIZED = 0.08  # of a class, on average over the classes
+_LOPSIDED = 4  # times as many labels in the commonest class as in the rarest
+_CPU_PIXELS = 0.9e9  # that a run trains on
+_BATCH_PIXELS = 16 * 192**2
+_MUON_PIXELS = 8 * 192**2  # in a smaller batch, Muon costs as much as the network
+_FEW_OBJECTS, _MANY_OBJECTS = 500, 3500
+_BALANCE = 0.5
 _PIXELS_OF_AN_OBJECTS_CELLS = 10 * 8**2
 _NEAR_AXIS = math.radians(10)
 
@@ -30,6 +34,11 @@ _LARGER_NETWORK = {
     "network.stage_blocks": (2, 2, 2, 2),
     "network.pretrained_stages": 4,
     "network.width": 128,
+}
+_MUON_RATES = {
+    "train.learning_rate": 2.5e-3,
+    "train.pretrained_rate": 0.2,
+    "train.warmup_steps": 50,
 }
 
 
@@ -40,8 +49,10 @@ def choose(config: Config, choices: dict[str, Any]) -> Config:
 
 def plan(config: Config, samples: Sequence[Sample], accelerated: bool, devices: int) -> Config:
     """Chooses scale, tiles, crop, network, batch and steps, each in the light of those before."""
-    by_image = [_label_sizes(sample) for sample in samples]
-    shorter, sides = np.sort(np.concatenate(by_image)).T
+    automatic, by_image = config.auto, [_counted(sample.objects) for sample in samples]
+    hboxes = np.concatenate([objects.hboxes for objects in by_image])
+    labels = np.concatenate([objects.labels for objects in by_image])
+    shorter, sides = np.sort(hboxes[:, 2:] - hboxes[:, :2]).T
     frames = np.repeat([max(sample.size) for sample in samples], list(map(len, by_image)))
     # Photographs show things at a like share of the frame, and maps at a like number of pixels.
     by_frame = np.log(sides / frames).std() < 0.9 * np.log(sides).std()
@@ -50,11 +61,20 @@ def plan(config: Config, samples: Sequence[Sample], accelerated: bool, devices: 
     detail = 1.5 if accelerated else 1
     config = choose(config, {"tiling.scales": (_scale(sides * fitted, shorter * fitted, detail),)})
     scale = fitted * max(config.tiling.scales)
-    config = _choose_windows(config, sides * scale, frames * scale, detail)
+    config = choose(config, {"augment.crop": _crop(sides * scale, detail)})
+    outsized = sides * scale > _OUTSIZED * (config.augment.crop or math.inf)
+    outsized &= shorter * scale / 2 >= _THIN_SIDE  # or halving would not help
+    if "tiling.scales" in automatic and _mean_by_class(outsized, labels) > _MANY_OUTSIZED:
+        config = _add_half_scale(config)
+    coarsest = fitted * min(config.tiling.scales)
+    config = _choose_tiles(config, sides * coarsest, frames * scale)
     config = choose(config, _tile_facts(samples, config.tiling))
-    if accelerated or len(sides) >= _MANY_OBJECTS:
+    counts = np.unique_counts(labels).counts
+    if counts.max() > _LOPSIDED * counts.min():
+        config = choose(config, {"augment.balance": _BALANCE, "method.balance": _BALANCE})
+    if accelerated:
         config = choose(config, _LARGER_NETWORK)
-    return _choose_schedule(config, len(sides), accelerated, devices)
+    return _choose_optimiser(_choose_schedule(config, len(sides), accelerated, devices))
 
 
 def _scale(
@@ -66,13 +86,34 @@ def _scale(
     return float(f"{min(detail * scale, _MOST_ENLARGED):.2g}")
 
 
-def _choose_windows(
-    config: Config, sides: Float[np.ndarray, " n"], frames: Float[np.ndarray, " n"], detail: float
+def _crop(sides: Float[np.ndarray, " n"], detail: float) -> int:
+    """One that holds a large label."""
+    side = np.clip(1.3 * np.percentile(sides, 95), _SMALLEST_CROP * detail, _LARGEST_CROP)
+    return 32 * round(side / 32)
+
+
+def _mean_by_class(flags: Bool[np.ndarray, " n"], labels: Int[np.ndarray, " n"]) -> float:
+    """Each class has an equal say, as it has in the score."""
+    return float(np.mean([flags[labels == label].mean() for label in np.unique(labels)]))
+
+
+def _add_half_scale(config: Config) -> Config:
+    """Large objects are learnt and found at half the scale, for a quarter more pixels."""
+    (scale,) = config.tiling.scales
+    config = override(config, {"tiling.scales": (scale, scale / 2)})
+    choices = {
+        "tiling.least_side": 3 * (config.augment.crop or 0) // 16,
+        "augment.balance": _BALANCE,  # this also sends each object's crops to its own scale
+        "augment.ignore_cut": False,  # or a piece of a large object would score as a whole one
+    }
+    return choose(config, choices)
+
+
+def _choose_tiles(
+    config: Config, sides: Float[np.ndarray, " n"], frames: Float[np.ndarray, " n"]
 ) -> Config:
-    """A crop that holds a large label, and tiles that hold a whole image if they can."""
-    large, largest = np.percentile(sides, (95, 99))
-    crop = 32 * round(np.clip(1.3 * large, _SMALLEST_CROP * detail, _LARGEST_CROP) / 32)
-    config = choose(config, {"augment.crop": crop})
+    """Tiles that hold a whole image if they can, and an overlap that holds nearly any label."""
+    largest = np.percentile(sides, 99)
     size = max(4 * largest, 2 * (config.augment.crop or 0), _SMALLEST_TILE)
     if (frame := np.percentile(frames, 90)) <= _LARGEST_TILE:
         size = max(size, frame)
@@ -85,7 +126,7 @@ def _tile_facts(samples: Sequence[Sample], tiling: Tiling) -> dict[str, Any]:
     """The shape that holds most tiles, and room for all the candidates of the densest one."""
     tiles = training_tiles(samples, tiling)
     sizes = np.array([labelled.tile.size for labelled in tiles])
-    density = np.max([len(labelled.rows) for labelled in tiles] / sizes.prod(1))
+    density = np.max([(~labelled.cut).sum() for labelled in tiles] / sizes.prod(1))
     share = np.clip(density * _PIXELS_OF_AN_OBJECTS_CELLS, DetectConfig.corrected_share, 1)
     return {
         "tiling.usual_tile": [32 * math.ceil(x / 32) for x in np.percentile(sizes, 80, axis=0)],
@@ -95,12 +136,18 @@ def _tile_facts(samples: Sequence[Sample], tiling: Tiling) -> dict[str, Any]:
 
 def _choose_schedule(config: Config, objects: int, accelerated: bool, devices: int) -> Config:
     area = (config.augment.crop or config.tiling.size) ** 2
-    batch = max(round((4 if accelerated else 1) * _BATCH_PIXELS / area), 2)
+    batch = max(round((2 if accelerated else 1) * _BATCH_PIXELS / area), 2)
     config = choose(config, {"train.batch_size": -(-batch // devices) * devices})
     steps = (8 if accelerated else 1) * _CPU_PIXELS / (config.train.batch_size * area)
     # Few labels are soon learnt by heart, and many repay a longer run.
     steps *= math.sqrt(min(objects / _FEW_OBJECTS, 1) * max(objects / _MANY_OBJECTS, 1))
     return choose(config, {"train.steps": max(int(round(steps, -2)), 500)})
+
+
+def _choose_optimiser(config: Config) -> Config:
+    pixels = config.train.batch_size * (config.augment.crop or config.tiling.size) ** 2
+    config = choose(config, {"train.optimiser": "muon" if pixels >= _MUON_PIXELS else "adamw"})
+    return choose(config, _MUON_RATES) if config.train.optimiser == "muon" else config
 
 
 def upright_share(boxes: Float[np.ndarray, "n 5"]) -> float:
@@ -110,8 +157,5 @@ def upright_share(boxes: Float[np.ndarray, "n 5"]) -> float:
     return round(float(np.clip((near - by_chance) / (1 - by_chance), 0, 0.9)), 2)
 
 
-def _label_sizes(sample: Sample) -> Float[np.ndarray, "n 2"]:
-    """The width and height of each label that counts."""
-    hboxes = sample.objects.hboxes[~sample.objects.ignore]
-    sizes = hboxes[:, 2:] - hboxes[:, :2]
-    return sizes[sizes.min(-1) > 0]
+def _counted(objects: Objects) -> Objects:
+    return objects[~objects.ignore & (objects.hboxes[:, 2:] > objects.hboxes[:, :2]).all(-1)]

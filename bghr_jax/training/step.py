@@ -56,7 +56,7 @@ def build_step(method: Method, network: Network, config: Config, steps: int) -> 
             places
         )
         change: Any = functools.partial(augment, config=config.augment, any_angle=method.any_angle)
-        images, targets = jax.vmap(change)(keys[:, 0], *batch)
+        images, targets = jax.vmap(change)(keys[:, 0], *batch[:3], focus=batch.focus)
 
         def loss(params: optax.Params) -> tuple[Scalar, Terms]:
             variables, progress = {"params": params, "fixed": fixed}, state.batches / batches

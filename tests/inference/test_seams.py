@@ -123,3 +123,11 @@ def test_mixed_sizes_share_a_few_shapes_and_keep_their_own_boxes(detector, monke
     for one, box in zip(found, boxes, strict=True):
         assert_one_box_each(one, [box])
     assert len(shapes) <= 5 and sum(done) == pytest.approx(len(sizes))
+
+
+def test_a_coarse_scale_answers_only_for_large_objects():
+    config = override(CONFIG, {"tiling.scales": (1, 0.5), "tiling.least_side": 36})
+    boxes = np.array([[20.0, 20, 30, 10, 0], [60, 90, 40, 10, 0]])
+    found = Detections(boxes, np.array([0.9, 0.8]), np.array([0, 0]))
+    parts = [(tile, found) for tile in tiles_of((256, 256), config.tiling)]
+    assert sorted(merge(parts, (256, 256), config).boxes[:, 2]) == [30, 40, 80]

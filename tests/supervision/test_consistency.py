@@ -141,3 +141,23 @@ def test_an_object_s_angle_must_follow_the_turn_or_the_flip(case, expected):
     loss, gradient = symmetry_of(*case)
     assert loss == pytest.approx(0.2 * expected, abs=1e-6)
     assert np.isfinite(gradient).all()
+
+
+@pytest.mark.parametrize(
+    ("target", "seen", "progress", "expected"),
+    [
+        ((4, 1, 30), (4, 1, 30), 0.5, 0),
+        ((4, 1, 30), (1, 4, -60), 0.5, 0),  # the same box, with its sides swapped
+        ((4, 1, 0), (1, 4, 0), 0.5, 0.4 * 4),  # a box across it
+        ((2.1, 2, 45), (2.1, 2, -45), 0.5, 0.4 * 4),  # near squares get no choice of branch
+        ((1, 4, 30), (1, 2, 0), 0.5, 0.4 * (math.log(2) + 4 * 0.5)),
+        ((4, 1, 30), (4, 1, 30), 0.01, SIXTH),  # at first, boxes are held upright
+    ],
+)
+def test_the_long_side_form(target, seen, progress, expected):
+    pair = np.float32([[0, 0, w, h, math.radians(degrees)] for w, h, degrees in (target, seen)])
+    owner = np.where(np.arange(16) == SURE, 0, -1)[None]
+    boxes = jax.numpy.repeat(pair[:, None], 16, axis=1)
+    both = scene(GRID, LABELS, owner, boxes=boxes)._replace(progress=progress)
+    terms = consistency.long_side_consistency(both, weight=0.4)
+    assert terms["loss/consistency"] == pytest.approx(expected, abs=1e-5)

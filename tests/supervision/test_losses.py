@@ -119,3 +119,13 @@ def test_an_angle_free_object_is_compared_along_the_nearest_axes(turn, size):
 def test_a_box_with_no_size_has_a_finite_loss_and_gradient(distance):
     loss, gradient = measure(distance, (0, 0, 0, 0, 0), (0, 0, 20, 10, 0))
     assert loss == pytest.approx(-math.log(1e-6)) and np.isfinite(gradient).all()
+
+
+def test_a_crowd_of_four_weighs_twice_a_lone_object_of_another_class():
+    grid = Grid.of(32, (8,))
+    labels = targets([[(4, 4, 8, 8, 0)] * 7], [[0, 0, 0, 0, 1, 1, -1]])  # the sixth has no cell
+    owner = np.array([[0, 0, 1, 2, 3, 4] + [-1] * 10])
+    seen = scene(grid, labels, owner, logits=np.zeros((1, 16, 3)))
+    by_class, by_cell = losses.class_weights(seen, 0.5)
+    np.testing.assert_allclose(by_class, [[[0.5, 1, 1]]])
+    np.testing.assert_allclose(by_cell, [[0.5] * 5 + [1] + [0] * 10])

@@ -14,7 +14,7 @@ from bghr_jax.config import Config, load_config, override
 from bghr_jax.data import scenes
 from bghr_jax.errors import InputError
 from bghr_jax.inference.tile import TileDetector
-from bghr_jax.supervision import MethodConfig, assign, build_method, labels, mine
+from bghr_jax.supervision import MethodConfig, assign, build_method, consistency, labels, mine
 from bghr_jax.supervision.records import Grid
 from bghr_jax.training.display import Silent
 from bghr_jax.training.run import train
@@ -23,13 +23,15 @@ from tests.supervision.scenery import TINY_SETTINGS, places, targets, weights
 MANUAL = Path(__file__).parents[2] / "docs" / "extending.md"
 
 
-def test_bghr_is_h2rbox_with_afsm_and_the_printed_eq_13():
+def test_bghr_is_h2rbox_with_afsm_and_the_long_side_form_of_eq_13():
     h2rbox, bghr = (build_method(MethodConfig(name)) for name in ("h2rbox", "bghr"))
     assert h2rbox.positives.func is assign.centre_sampling
     assert h2rbox.positives.keywords == {"radius": 1.5, "reach": 8}
     assert bghr.positives.func is mine.afsm
     assert bghr.positives.keywords == {"radius": 1.45, "reach": 8, "alpha": 1, "beta": 2}
-    for method, form in ((h2rbox, "h2rbox"), (bghr, "printed")):
+    assert bghr.consistency_loss.func is consistency.long_side_consistency
+    printed = build_method(MethodConfig("bghr", form="printed"))
+    for method, form in ((h2rbox, "h2rbox"), (printed, "printed")):
         assert method.consistency_loss.keywords == {"form": form, "minimum": "batch", "weight": 0.4}
 
 

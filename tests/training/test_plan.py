@@ -9,10 +9,10 @@ from bghr_jax.data.tiles import tiles_of
 from bghr_jax.training.plan import plan, upright_share
 
 
-def labelled(size, sides, aspect=2):
+def labelled(size, sides, aspect=2, label=0):
     hboxes = np.array([[0, 0, side, side / aspect] for side in sides], float).reshape(-1, 4)
     no = np.zeros(len(hboxes), bool)
-    objects = Objects(no.astype(int), hboxes, np.full((len(no), 4, 2), np.nan), no, no)
+    objects = Objects(np.full(len(no), label), hboxes, np.full((len(no), 4, 2), np.nan), no, no)
     return Sample("a", Path("a.png"), size, objects)
 
 
@@ -59,12 +59,39 @@ def test_a_given_setting_is_kept_and_later_choices_follow_it():
     samples = [labelled((800, 800), [50] * 600)]
     free, given = planned(samples), planned(samples, {"augment.crop": 320})
     assert given.augment.crop == 320 == 2 * free.augment.crop
-    assert given.train.batch_size == free.train.batch_size / 4
+    assert given.train.batch_size == round(free.train.batch_size / 4)
 
 
-def test_an_accelerator_or_many_labels_get_a_larger_network():
+def test_a_class_too_large_for_the_crop_gets_a_second_scale_however_rare():
+    cars, fields = labelled((512, 512), [40] * 600), labelled((512, 512), [300] * 9, label=1)
+    alone, both = planned([cars]), planned([cars, fields])
+    assert (alone.tiling.scales, alone.augment.ignore_cut, alone.tiling.least_side) == (
+        (1,),
+        True,
+        0,
+    )
+    assert (both.tiling.scales, both.augment.ignore_cut) == ((1, 0.5), False)
+    assert 0 < both.tiling.least_side < 300 / 2
+    assert planned([cars, fields], {"tiling.scales": (1,)}).tiling.scales == (1,)
+
+
+@pytest.mark.parametrize(("rare", "balance"), [(300, 0), (30, 0.5)])
+def test_only_a_lopsided_set_is_balanced(rare, balance):
+    config = planned([labelled((512, 512), [40] * n, label=c) for c, n in enumerate((600, rare))])
+    assert config.augment.balance == config.method.balance == balance
+
+
+def test_muon_and_its_rates_are_chosen_where_the_batch_repays_it():
+    samples = [labelled((800, 800), [50] * 600)]
+    free, small = planned(samples).train, planned(samples, {"train.batch_size": 2}).train
+    assert (free.optimiser, small.optimiser) == ("muon", "adamw")
+    adamw = planned(samples, {"train.optimiser": "adamw"}).train
+    assert adamw.learning_rate == small.learning_rate < free.learning_rate
+
+
+def test_an_accelerator_gets_a_larger_network_and_many_labels_a_longer_run():
     few, many = [labelled((800, 800), [50] * 600)], [labelled((800, 800), [50] * 200_000)]
-    assert planned(many).network == planned(few, accelerated=True).network != planned(few).network
+    assert planned(many).network == planned(few).network != planned(few, accelerated=True).network
     assert planned(many).train.steps > 1.9 * planned(few).train.steps
 
 

@@ -1,18 +1,24 @@
 """A run folder of format 1, stopped a few steps from its end. Never make it again: every later
 release must open it, detect with it and finish it."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from bghr_jax import load, runs
-from bghr_jax.config import override
+from bghr_jax.config import load_config, override
+from bghr_jax.data.sources import DataConfig, read_sources
+from bghr_jax.errors import InputError
+from bghr_jax.training import folder
 from bghr_jax.training.display import Silent
 from bghr_jax.training.run import train
 
 STORED = Path(__file__).with_name("format_1")
+RECORD = STORED / "run" / "run.json"
 
 
 def test_it_detects_what_it_did():
@@ -32,3 +38,28 @@ def test_it_resumes(tmp_path):
     assert runs.has_finished(workdir) and after[: len(before)] == before
     assert after[-1]["step"] == config.train.steps > before[-1]["step"]
     assert after[-1]["loss"] < 1.5 * max(row["loss"] for row in before)
+
+
+def test_its_own_command_resumes_it_now_that_more_settings_are_automatic():
+    run = runs.read_run(STORED / "run")
+    automatic = set(load_config("small").auto) - {"train.learning_rate"}
+    given = {
+        name for name, v in json.loads(RECORD.read_text())["requested"].items() if v != "automatic"
+    }
+    newly = {"train.optimiser", "train.pretrained_rate", "train.warmup_steps"}
+    command = dataclasses.replace(run.config, auto=tuple(automatic - (given - newly)))
+    assert {"augment.balance", *newly} <= set(command.auto)
+    sources = read_sources(DataConfig(str(STORED / "data")), print)
+    begun = folder.begun_run(STORED / "run", command, sources, run.fingerprint)
+    assert (begun.config.train, begun.config.augment) == (run.config.train, run.config.augment)
+    with pytest.raises(InputError, match=r"train\.optimiser was adamw and is now muon"):
+        other = override(command, {"train.optimiser": "muon"})
+        folder.begun_run(STORED / "run", other, sources, run.fingerprint)
+
+
+@pytest.mark.parametrize(("form", "kept"), [(None, "printed"), ("direct", "direct")])
+def test_a_bghr_run_keeps_the_loss_that_it_began_with(form, kept):
+    record = json.loads(RECORD.read_text())
+    record["config"]["method"] |= {"name": "bghr", "form": form}
+    run = runs.decode_run(json.dumps(record))
+    assert run.config.method.form == kept and runs.decode_run(runs.encode_run(run)) == run

@@ -1,4 +1,7 @@
-"""BGHR (Fu and Zhu, 2025): H2RBox with mined positives and Eq. 13 as its consistency loss."""
+"""BGHR (Fu and Zhu, 2025): H2RBox with mined positives, and a consistency loss of its own.
+
+That loss collapses as printed in Eq. 13, so by default it takes the form that learns.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -11,7 +14,7 @@ from bghr_jax.supervision.methods import h2rbox
 def build(config: MethodConfig) -> Method:
     radius = 1.45 if config.radius is None else config.radius
     return replace(
-        h2rbox.build(replace(config, form=config.form or "printed")),
+        h2rbox.build(replace(config, form=config.form or "long-side")),
         positives=partial(
             mine.afsm, radius=radius, reach=config.reach, alpha=config.alpha, beta=config.beta
         ),

@@ -10,14 +10,14 @@ _TRUST = 2.0  # the power of a seed's confidence that weights its loss
 
 
 def build(config: MethodConfig) -> Method:
-    correct = partial(correction.correction_loss, trust=_TRUST)
+    correct = partial(correction.correction_loss, trust=_TRUST, balance=config.balance)
     return Method(
         labels=labels.seeded,
         views=views.single,
         coder=coders.centre_and_log_shape(),
         positives=partial(mine.best_cells, count=_CELLS, alpha=config.alpha, beta=config.beta),
-        class_loss=losses.class_follows_iou,
-        box_loss=partial(losses.box_by_confidence, trust=_TRUST),
+        class_loss=partial(losses.class_follows_iou, balance=config.balance),
+        box_loss=partial(losses.box_by_confidence, trust=_TRUST, balance=config.balance),
         correction_loss=correct if config.corrector else None,
         needs_seeds=True,
         any_angle=True,

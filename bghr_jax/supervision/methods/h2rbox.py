@@ -9,16 +9,16 @@ from bghr_jax.supervision.methods import fcos
 
 
 def build(config: MethodConfig) -> Method:
+    weight = 0.4 if config.consistency_weight is None else config.consistency_weight
+    form = config.form or "h2rbox"
+    agree = partial(consistency.rotation_consistency, form=form, minimum=config.minimum)
     return replace(
         fcos.build(config),
         labels=labels.horizontal,
         views=partial(views.with_turned, crop=config.crop),
         box_loss=partial(losses.box_by_centerness, distance=losses.hull_distance),
         consistency_loss=partial(
-            consistency.rotation_consistency,
-            form=config.form or "h2rbox",
-            minimum=config.minimum,
-            weight=0.4 if config.consistency_weight is None else config.consistency_weight,
+            consistency.long_side_consistency if form == "long-side" else agree, weight=weight
         ),
         any_angle=False,
     )
