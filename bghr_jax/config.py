@@ -33,34 +33,42 @@ _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: 
 class TrainConfig:
     """The defaults are the paper's "1x" recipe."""
 
-    batch_size: int = 2  # over all devices
-    accumulate: int = 1  # batches to an update
-    epochs: float = 12
-    steps: int | None = None  # in place of `epochs`
-    optimiser: Literal["adamw", "muon", "sgd"] = "adamw"  # muon: with AdamW for the outputs
-    learning_rate: float = 1e-4
-    pretrained_rate: float = 1.0  # the pretrained layers' share of it
-    schedule: Literal["steps", "cosine"] = "steps"  # steps: a tenth after 8/12 and 11/12 of the run
-    warmup_steps: int = 500
-    weight_decay: float = 0.05
-    clip_norm: float = 35.0
-    average: float = 0.0  # the share of the run that the saved weights are averaged over
-    reseed_at: tuple[float, ...] = ()  # shares of the run at which the detector seeds the swarm
-    validations: int = 4
-    checkpoint_seconds: float | None = None  # by default a tenth of the time trained, 10 to 600
-    start_from: str | None = None  # an earlier run, to fine-tune
+    batch_size: int = 2  # images to a batch, over all devices and hosts
+    accumulate: int = 1  # batches to an update; each normalises its own loss
+    epochs: float = 12  # the run's length, in passes over the tiles; setting it clears `steps`
+    steps: int | None = None  # the run's length in updates, in place of `epochs`
+    # `muon` is Muon for the hidden kernels and AdamW for the rest. `sgd` has momentum 0.9.
+    optimiser: Literal["adamw", "muon", "sgd"] = "adamw"
+    learning_rate: float = 1e-4  # the peak rate
+    pretrained_rate: float = 1.0  # the factor on the learning rate of pretrained layers
+    # The rate's decay. `steps` divides it by 10 after 8/12 and 11/12 of the run.
+    schedule: Literal["steps", "cosine"] = "steps"
+    warmup_steps: int = 500  # updates of linear warm-up, up to a quarter of the run
+    weight_decay: float = 0.05  # decoupled for AdamW and Muon, and L2 for SGD
+    clip_norm: float = 35.0  # the gradient's largest global norm
+    average: float = 0.0  # the weights' EMA remembers this share of the steps so far; 0 is no EMA
+    # Shares of the run at which the pseudo-labels are made again, with the detector's hints.
+    reseed_at: tuple[float, ...] = ()
+    validations: int = 4  # how many times the validation split is scored, the last at the end
+    # The time between checkpoints. `none` is a tenth of the time trained, from 10 to 600.
+    checkpoint_seconds: float | None = None
+    start_from: str | None = None  # the folder of an earlier run, to fine-tune
 
 
 @dataclasses.dataclass(frozen=True)
 class DetectConfig:
-    min_probability: float = 0.05
+    min_probability: float = 0.05  # the class probability that a candidate must pass
     confident: float = 0.3  # the least score that is shown unless another is asked for
-    candidates: int = 4096  # the most that one view of a tile hands to NMS
-    corrected_share: float = 0.17  # with a corrector, also at most this many for each cell
-    mirror: bool = False  # look at each tile's mirror image too, which doubles the time
-    nms_iou: float = 0.1
-    most_boxes: int = 2000  # of one tile
-    refine: Literal["none", "average", "swarm"] = "none"  # by the boxes that NMS suppressed
+    candidates: int = 4096  # the most boxes that one view of a tile hands to NMS
+    # With a corrector, also at most this many candidates for each anchor point. Raise it for images
+    # far denser than any in training.
+    corrected_share: float = 0.17
+    mirror: bool = False  # test-time augmentation by a flip, which doubles the time
+    nms_iou: float = 0.1  # the IoU above which NMS suppresses a box
+    most_boxes: int = 2000  # the most boxes that a tile keeps
+    # Box voting by those that NMS suppressed: their weighted mean, or a particle swarm's box of
+    # highest weighted IoU with them.
+    refine: Literal["none", "average", "swarm"] = "none"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +80,7 @@ class Config:
     method: MethodConfig = dataclasses.field(default_factory=MethodConfig)
     train: TrainConfig = dataclasses.field(default_factory=TrainConfig)
     detect: DetectConfig = dataclasses.field(default_factory=DetectConfig)
-    seed: int = 0
+    seed: int = 0  # the random seed
     auto: tuple[str, ...] = ()  # settings to be chosen from the data, unless they are overridden
 
 

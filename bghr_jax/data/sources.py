@@ -21,15 +21,16 @@ _GENERATED_COUNTS, _GENERATED_SIDE = {"train": 400, "val": 100}, 256
 
 @dataclasses.dataclass(frozen=True)
 class DataConfig:
-    path: str | None = None
-    labels: str | None = None
-    images: str | None = None
+    path: str | None = None  # the data set: a folder, a `data.yaml`, a COCO file or `tfds:NAME`
+    labels: str | None = None  # its label folder or file, if there are several or it lies elsewhere
+    images: str | None = None  # its image folder, if that lies elsewhere
+    # The split to train on in place of `train`; `train+val` joins two.
     train_split: str | None = None
     score_test: bool = False  # if the test split has labels, train on train+val and score on it
-    val_path: str | None = None
-    val_labels: str | None = None
-    classes: tuple[str, ...] = ()  # these come first, in this order, if the data has them
-    bands: tuple[int, ...] = ()  # of a multi-band image, counted from 1
+    val_path: str | None = None  # another data set to validate on
+    val_labels: str | None = None  # other labels to validate on, such as a few rotated ones
+    classes: tuple[str, ...] = ()  # classes that come first, in this order, if the data has them
+    bands: tuple[int, ...] = ()  # one or three bands of multi-band images, counted from 1
 
 
 class Sources(NamedTuple):

@@ -17,19 +17,19 @@ _SCENE = 1.5  # times the longest side in training
 class Tiling:
     """The defaults are DOTA's single-scale tiles."""
 
-    size: int = 1024
-    overlap: int = 200  # like `size`, in pixels after scaling
-    scales: tuple[float, ...] = (1.0,)
+    size: int = 1024  # a tile's side, in pixels after scaling; a multiple of 32
+    overlap: int = 200  # the overlap of neighbouring tiles, in pixels after scaling
+    scales: tuple[float, ...] = (1.0,)  # each image is resized by each of these, and then tiled
     fit: int | None = None  # before `scales`, resize each image so that its longer side is this
-    # The training images' usual and largest longer side. A far larger image is taken for a scene,
-    # and `fit` resizes it only as much as it did a usual image.
+    # The training images' usual and largest longer side, recorded by training. `fit` resizes a far
+    # larger image only as much as it did a usual one.
     image_sides: tuple[int, ...] = ()
     usual_tile: tuple[int, int] | None = None  # a width and height to pad to, in place of a square
     empty_share: float = 0.0  # train on at most this many empty tiles for each one with objects
-    # Off, as in the papers, a cut object is background in training and a candidate in merging.
-    # On, it is ignored in training and left to the tile that sees it whole.
+    # On, an object cut by a tile's edge is ignored in training and left to the tile that sees it
+    # whole. Off, as in the papers, it is background in training and a candidate in merging.
     mind_seams: bool = False
-    # At all but the finest scale, an object shorter than this is left to a finer one.
+    # At all but the finest scale, an object shorter than this many pixels is left to a finer one.
     least_side: int = 0
 
     def is_scene(self, size: tuple[int, int]) -> bool:

@@ -28,18 +28,21 @@ _COLOUR_SPREAD = np.array([58.395, 57.12, 57.375], np.float32)
 class NetworkConfig:
     """The defaults are the paper's network."""
 
-    weights: str | None = "timm/resnet50.tv_in1k"  # a hub name, a safetensors file, or none
+    # The backbone's pretrained weights: a Hugging Face name, a safetensors file, or `none`.
+    weights: str | None = "timm/resnet50.tv_in1k"
+    # The channels of each of 2 to 4 ResNet stages.
     stage_widths: tuple[int, ...] = (64, 128, 256, 512)
-    stage_blocks: tuple[int, ...] = (3, 4, 6, 3)
-    bottleneck: bool = True
-    pretrained_stages: int = 4  # later stages start from random weights
-    frozen_stages: int = 1
-    width: int = 256
-    levels: int = 5
-    tower_depth: int = 4
-    group_norm: bool = True
-    shared_tower: bool = False
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"  # auto: bfloat16 except on a CPU
+    stage_blocks: tuple[int, ...] = (3, 4, 6, 3)  # the residual blocks in each stage
+    bottleneck: bool = True  # bottleneck blocks, as in ResNet-50; off, basic ones, as in ResNet-18
+    pretrained_stages: int = 4  # the stages that load `weights`; later ones start at random
+    frozen_stages: int = 1  # the first stages that are not trained; above 0, nor is the stem
+    width: int = 256  # the channels of the FPN and the head
+    levels: int = 5  # the FPN's levels, at strides 8, 16 and so on
+    tower_depth: int = 4  # the convolutions in each tower of the head
+    group_norm: bool = True  # GroupNorm in the towers
+    shared_tower: bool = False  # one tower for both classes and boxes
+    # The type that the network computes in. `auto` is float32 on a CPU and bfloat16 elsewhere.
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
 
     @property
     def strides(self) -> tuple[int, ...]:

@@ -21,13 +21,17 @@ _NEARLY = 0.8  # unless it is too large for any crop, and this one shows nearly 
 class AugmentConfig:
     """The defaults are the paper's: the whole tile, flipped at random on both axes."""
 
-    crop: int | None = None  # the side of a random crop, in pixels
-    turn: bool = False  # by any angle if the method allows it, else by quarter turns
-    upright_share: float = 0.0  # of images that are only flipped left to right
-    zoom: float = 1.0  # the largest factor, either way
+    crop: int | None = None  # the side of a random crop, a multiple of 32; `none` takes the tile
+    turn: bool = False  # rotate at random: by any angle if the method allows, else by quarter turns
+    upright_share: float = 0.0  # the share of images that are only flipped left to right
+    zoom: float = 1.0  # the largest factor of random scaling, either way
     colour: float = 0.0  # the largest relative change of brightness and contrast
-    balance: float = 0.0  # a class in n tiles gets crops in proportion to n ** (1 - balance)
-    ignore_cut: bool = True  # off, an object that is mostly cut off teaches its score, not its box
+    # Repeat-factor sampling, from 0 to 1: a class in n tiles gets crops in proportion to `n ** (1 -
+    # balance)`.
+    balance: float = 0.0
+    # On, an object that a crop mostly cuts off is ignored. Off, it trains the score but not the
+    # box.
+    ignore_cut: bool = True
 
 
 def augment(

@@ -26,19 +26,26 @@ _SQUARE_ASPECT = 1.2
 class MethodConfig:
     """A method's name and switches. `None` leaves a switch at the method's own value."""
 
+    # `bghr-swarm`, `bghr`, `h2rbox`, `h2rbox-v2`, `fcos`, `true-seeds`, or a method of your own.
     name: str = "bghr"
-    angle_free: tuple[str, ...] | None = ()  # classes with no meaningful angle; None finds them
-    distances: Distances = "relu"
-    reach: float = 8.0  # a level takes boxes whose sides are up to this many strides away
-    radius: float | None = None  # of centre sampling, in strides
-    alpha: float = 1.0  # 0 is the KO score
-    beta: float = 2.0
+    # Classes with no meaningful angle, which get horizontal boxes. `none` finds them in the data.
+    angle_free: tuple[str, ...] | None = ()
+    distances: Distances = "relu"  # the activation of FCOS's distances to a box's four sides
+    reach: float = 8.0  # an FPN level takes boxes whose sides are up to this many strides away
+    radius: float | None = None  # centre sampling radius in strides; `none` is the method's own
+    alpha: float = 1.0  # the class score's exponent in PRA's PM score; 0 gives the KO score
+    beta: float = 2.0  # the exponent of the KLD term in that score
+    # The consistency loss of `bghr` and `h2rbox`: by each box's longer side (`bghr`'s own), Eq. 13
+    # as printed, H2RBox's (its own), or only the first branch of Eq. 13.
     form: Form | None = None
+    # Whether `printed` and `h2rbox` take their lesser branch for the batch or at each anchor point.
     minimum: Minimum = "batch"
-    crop: bool = False
-    consistency_weight: float | None = None
-    corrector: bool = True  # of `bghr-swarm`
-    balance: float = 0.0  # of `bghr-swarm`: n objects of a class in a crop weigh n ** (1 - balance)
+    crop: bool = False  # for `bghr` and `h2rbox`: cut both views to the square that no turn leaves
+    consistency_weight: float | None = None  # consistency loss weight; `none` is the method's own
+    corrector: bool = True  # for `bghr-swarm`: a second stage that moves and rescores each box
+    # For `bghr-swarm`, from 0 to 1: n objects of a class in a crop weigh `n ** (1 - balance)` in
+    # the loss.
+    balance: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True)
