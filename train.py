@@ -2,7 +2,7 @@
 
 import sys
 
-from bghr_jax.cli import main
+from bghr_jax.commands import main
 
 if __name__ == "__main__":
     sys.exit(main(["train", *sys.argv[1:]]))

@@ -26,12 +26,12 @@ def our_training(
     weights: str, images: np.ndarray, boxes: np.ndarray, steps: int, method: str, precision: str
 ) -> Job:
     """The product's step: augmentation, both views, assignment, losses, clipping and AdamW."""
-    from bghr_jax import runtime
-    from bghr_jax.data.loader import Batch
+    from bghr_jax.commands import process
     from bghr_jax.supervision.records import Targets
+    from bghr_jax.training.input.loader import Batch
     from bghr_jax.training.step import build_step, first_state, replicate, shard
 
-    runtime.prepare_for_training()
+    process.prepare_for_training()
     changes = {"method.name": method, "network.precision": precision}
     config, built, network, variables = _ours(weights, changes)
     state = replicate(first_state(variables.pop("params"), config, 10_000))
@@ -56,7 +56,7 @@ def our_training(
 def our_inference(weights: str, images: np.ndarray, steps: int, precision: str) -> Job:
     import jax
 
-    from bghr_jax.inference.tile import TileDetector
+    from bghr_jax.inference.tile_detector import TileDetector
 
     config, _, _, variables = _ours(weights, {"network.precision": precision})
     detect = jax.jit(TileDetector(config, CLASSES))
@@ -70,11 +70,11 @@ def _ours(weights: str, changes: dict[str, Any]) -> tuple:
     import jax
     from flax import traverse_util
 
-    from bghr_jax import runtime
+    from bghr_jax.commands import process
     from bghr_jax.config import Config, override
     from bghr_jax.supervision import build_method
 
-    runtime.prepare()
+    process.prepare()
     config = override(Config(), changes)
     if (
         config.network.precision == "float32" and jax.default_backend() != "cpu"

@@ -12,10 +12,10 @@ import jax
 import numpy as np
 
 from benchmarks import timing
-from bghr_jax import runtime
+from bghr_jax.commands import process
 from bghr_jax.config import Config, override
 from bghr_jax.configs import table4
-from bghr_jax.inference.tile import TileDetector
+from bghr_jax.inference.tile_detector import TileDetector
 from bghr_jax.models import Network, portable_convolutions
 from bghr_jax.supervision import build_method
 
@@ -51,7 +51,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=10, help="0 leaves out the timing")
     repeats = parser.parse_args().repeats
-    runtime.prepare()
+    process.prepare()
     print(
         f"{jax.devices()[0].device_kind}; {timing.hardware()}. In brackets, the paper's figure.\n"
     )

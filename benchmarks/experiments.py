@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 from bghr_jax import runs
-from bghr_jax.cli.settings import add_overrides, gather_overrides, overrides_from
+from bghr_jax.commands.options import add_overrides, gather_overrides, overrides_from
 from bghr_jax.config import PRESETS, check, flatten, load_config, override
 from bghr_jax.data.atomic import write_whole
 from bghr_jax.errors import InputError

@@ -28,24 +28,24 @@ from typing import Any
 
 import jax
 
-from bghr_jax import cli, runs
+from bghr_jax import commands, runs
 from bghr_jax.config import Config, load_config, override
 from bghr_jax.data import scenes
 from bghr_jax.data.atomic import write_whole
 
 # Children are forked with the libraries loaded, which halves the cost of a trial.
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["bghr_jax.training.loop", "bghr_jax.training.closing"])
+_CONTEXT.set_forkserver_preload(["bghr_jax.training.loop", "bghr_jax.training.validation"])
 _SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 _KILLED_IN = "killed in: "
 _PHASES = {  # the innermost of these functions names a moment
     "fill": "cutting tiles",
-    "first_seeds": "seeding",
+    "first_pseudo_labels": "seeding",
     "restore": "restoring",
     "save": "checkpointing",
     "_train_row": "training",
     "_validate": "scoring",
-    "_reseed": "reseeding",
+    "_relabel": "reseeding",
     "close_run": "closing",
 }
 
@@ -201,7 +201,7 @@ def _child(
     with contextlib.suppress(KeyboardInterrupt):
         for prepare in preparations:
             prepare()
-        status = cli.main(argv)
+        status = commands.main(argv)
     jax.distributed.shutdown()  # a forked child skips JAX's exit hook, where hosts wait
     print(f"CPU seconds: {time.process_time()}", flush=True)
     sys.exit(status)

@@ -126,8 +126,9 @@ def refine(row: Row, workdir: Path | None = None, **options: Any) -> tuple[np.nd
     import bghr_jax
     from bghr_jax.data.images import PixelScaling
     from bghr_jax.refining import refine_samples
+    from bghr_jax.refining.hints import detector_hints
 
-    hints = bghr_jax.load(workdir).hints(row.samples, row.classes) if workdir else None
+    hints = detector_hints(bghr_jax.load(workdir), row.samples, row.classes) if workdir else None
     results = refine_samples(row.samples, PixelScaling(), hints, **options)
     boxes, confidences = zip(*results, strict=True)
     return np.concatenate(boxes), np.concatenate(confidences)
@@ -165,16 +166,18 @@ def grid_searches() -> dict[str, Callable]:
     import jax.numpy as jnp
     from scipy.stats import norm, qmc
 
-    from bghr_jax.swarm import cues
-    from bghr_jax.swarm import refine as swarm
+    from bghr_jax.refining import cues
+    from bghr_jax.refining import search as swarm
+    from bghr_jax.refining.confidence import least_risk
+    from bghr_jax.refining.fitness import Problem
 
     def search(extra: np.ndarray, patch: Any, model: Any) -> Any:
-        problem = swarm.Problem(patch, model, cues.feature_maps(patch))
+        problem = Problem(patch, model, cues.feature_maps(patch))
         points = jnp.vstack([swarm.GRID, extra])
         fitness = problem.fitness(points).at[len(swarm.GRID) // 2].add(swarm.UPRIGHT_BONUS)
         draws = swarm.draw(points, fitness, 2 * swarm.DRAWS)
         weights = jnp.full(len(draws), 1 / len(draws))
-        return swarm.least_risk(problem, draws, weights, fitness[: len(swarm.GRID)], fitness.max())
+        return least_risk(problem, draws, weights, fitness[: len(swarm.GRID)], fitness.max())
 
     count = swarm.PARTICLES * (swarm.ITERATIONS + 1)
     line = np.pad(np.linspace(-1, 1, count)[:, None], ((0, 0), (0, 4)))
@@ -206,8 +209,8 @@ def command(data: str, out: str) -> timing.Job:
     def run() -> int:
         import jax
 
-        from bghr_jax.cli import main
-        from bghr_jax.swarm import batching
+        from bghr_jax.commands import main
+        from bghr_jax.refining import batching
 
         def clocked(function: Callable, compiled: Callable = batching.compiled) -> Callable:
             def call(*batch: Any) -> Any:
@@ -255,7 +258,7 @@ def speed(data: Path, scratch: Path) -> None:
 
 
 def main() -> None:
-    from bghr_jax import runtime
+    from bghr_jax.commands import process
 
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -266,7 +269,7 @@ def main() -> None:
     for flag in ("--train", "--grids", "--speed"):
         parser.add_argument(flag, action="store_true")
     args = parser.parse_args()
-    runtime.prepare()
+    process.prepare()
     with tempfile.TemporaryDirectory() as scratch:
         table = rows(args.data, args.train, Path(scratch))
         chosen = (row() for name, row in table.items() if name in (args.rows or table))

@@ -23,13 +23,14 @@ import numpy as np
 import rasterio
 from PIL import Image
 
-from bghr_jax import metrics, predicting
-from bghr_jax.cli.settings import add_workdir, detector_from, gather_overrides
+from bghr_jax import metrics
+from bghr_jax.commands.options import add_workdir, detector_from, gather_overrides
 from bghr_jax.data import scenes
 from bghr_jax.data.images import find_images, read_image
 from bghr_jax.data.reading import read_dataset, select_split, with_classes
 from bghr_jax.data.records import Objects, Sample
 from bghr_jax.inference import detector as detection
+from bghr_jax.inference import image_files
 from bghr_jax.inference.detector import Detector
 
 
@@ -81,7 +82,7 @@ def folder(detector: Detector, args: argparse.Namespace) -> None:
         for out in ("compiling", "timed"):
             with mock.patch.object(detection, "_detect", wraps=detection._detect) as detect:
                 start = time.perf_counter()
-                predicting.predict_files(
+                image_files.predict_files(
                     detector, images, Path(name, out), "dota", 0.3, False, lambda _: None
                 )
                 whole = time.perf_counter() - start

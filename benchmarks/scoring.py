@@ -15,7 +15,7 @@ ROWS = ("scoring",)
 def ours(folder: str, results: str, classes: np.ndarray) -> Job:
     from bghr_jax import metrics
     from bghr_jax.data.reading import read_dataset
-    from bghr_jax.data.results.reading import read_results
+    from bghr_jax.data.reading.detections import read_results
 
     def run() -> metrics.Scores:
         dataset = read_dataset(Path(folder, "labelTxt"), need_images=False)

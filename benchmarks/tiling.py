@@ -48,8 +48,8 @@ def mmrotate_tiling(scenes: str, scratch: str) -> Job:
 def our_loading(scenes: str, scratch: str) -> Job:
     """On one core, with every tile read from the cache's files, as in a set too large to keep."""
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    from bghr_jax.data.loader import Loader
     from bghr_jax.supervision.records import Targets
+    from bghr_jax.training.input.loader import Loader
 
     samples, tiles, cache = _cut(scenes, scratch)
     no = np.zeros(sum(len(sample.objects) for sample in samples), bool)
@@ -60,10 +60,10 @@ def our_loading(scenes: str, scratch: str) -> Job:
 
 
 def _cut(scenes: str, scratch: str) -> tuple[Any, Any, Any]:
-    from bghr_jax.data import cache as tile_cache
     from bghr_jax.data.images import fit_scaling
     from bghr_jax.data.reading import read_dataset
     from bghr_jax.data.tiles import Tiling, training_tiles
+    from bghr_jax.training.input import tile_cache
 
     os.environ["BGHR_CACHE"] = tempfile.mkdtemp(dir=scratch)
     (samples,) = read_dataset(Path(scenes)).splits.values()

@@ -1,5 +1,5 @@
 import sys
 
-from bghr_jax.cli import main
+from bghr_jax.commands import main
 
 sys.exit(main())

@@ -11,10 +11,10 @@ import safetensors
 import safetensors.numpy
 from flax import traverse_util
 
-from bghr_jax.config import Config
+from bghr_jax.config import Config, flatten
 from bghr_jax.data.atomic import write_whole
-from bghr_jax.data.copies import Thumbnails
 from bghr_jax.data.images import PixelScaling
+from bghr_jax.data.images.copies import Thumbnails
 from bghr_jax.errors import InputError
 from bghr_jax.models import Variables
 
@@ -133,3 +133,10 @@ def trained_runs() -> list[Path]:
     if not weights:
         raise InputError(f"no trained run under {RUNS}/; give its folder with --workdir")
     return [path.parent for path in weights]
+
+
+def requested(config: Config) -> dict[str, Any]:
+    """The settings as they were given, as JSON holds them."""
+    settings = flatten(config) | dict.fromkeys(config.auto, AUTOMATIC)
+    del settings["auto"]
+    return json.loads(json.dumps(settings))

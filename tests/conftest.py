@@ -6,8 +6,15 @@ from pathlib import Path
 
 import pytest
 
+from bghr_jax.commands import process
+
 # Tests keep their tiles and compiled programs apart from the user's.
 os.environ["BGHR_CACHE"] = str(Path(__file__).parents[1] / ".pytest_cache" / "bghr")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_programs_are_kept():
+    process.prepare_for_training()
 
 
 @pytest.fixture(scope="session")
@@ -43,7 +50,7 @@ def tiny_config(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_run(tiny_config, tmp_path_factory):
     """A finished run that finds objects. Copy it before changing it."""
-    from bghr_jax.cli.terminal import Terminal
+    from bghr_jax.commands.terminal import Terminal
     from bghr_jax.training.run import train
 
     workdir = tmp_path_factory.mktemp("run")

@@ -1,6 +1,6 @@
 import pytest
 
-from bghr_jax import cli
+from bghr_jax import commands
 from bghr_jax.config import Config, check, flatten, load_config, override, parse_value
 
 
@@ -58,7 +58,7 @@ def test_an_overridden_setting_is_no_longer_automatic():
 def test_a_bad_call_names_its_cause(options, message, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("SLURM_JOB_ID", raising=False)
-    assert cli.main(["train", *options.split()]) == 2
+    assert commands.main(["train", *options.split()]) == 2
     assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
 
 
@@ -72,5 +72,5 @@ def test_a_bad_call_names_its_cause(options, message, tmp_path, monkeypatch, cap
 )
 def test_a_broken_config_file(source, message, tmp_path, capsys):
     (tmp_path / "mine.py").write_text(source)
-    assert cli.main(["train", "--config", str(tmp_path / "mine.py")]) == 2
+    assert commands.main(["train", "--config", str(tmp_path / "mine.py")]) == 2
     assert message in capsys.readouterr().err

@@ -14,9 +14,10 @@ import json, os, sys
 from jax._src import xla_bridge
 from jaxlib import xla_client
 import bghr_jax, jax
-from bghr_jax import allocator, cli
+from bghr_jax import commands
+from bghr_jax.commands import process
 tuned = []
-allocator.keep_freed_memory = lambda: tuned.append(True)
+process.keep_freed_memory = lambda: tuned.append(True)
 def report():  # where a GPU's plugin would read its options
     preallocate = xla_client.generate_pjrt_gpu_plugin_options().get("preallocate", True)
     cached = bool(jax.config.jax_compilation_cache_dir)
@@ -31,8 +32,8 @@ xla_bridge._discover_and_register_pjrt_plugins = report
     [
         ("bghr_jax.load(sys.argv[1])", False),
         ("bghr_jax.refine_boxes(f'{images}/train_00000.jpg', [[9, 9, 40, 30]])", False),
-        ("cli.main(['predict', images, '--workdir', sys.argv[1], '--out', 'out'])", True),
-        ("cli.main(['refine', '--data', f'{images}/..', '--out', 'out'])", True),
+        ("commands.main(['predict', images, '--workdir', sys.argv[1], '--out', 'out'])", True),
+        ("commands.main(['refine', '--data', f'{images}/..', '--out', 'out'])", True),
     ],
 )
 def test_no_gpu_is_taken_whole_and_only_commands_tune_the_process(call, is_command, tmp_path):

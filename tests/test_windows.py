@@ -18,11 +18,11 @@ for name in list(sys.modules):
     if name.startswith("array_record"):
         del sys.modules[name]
 sys.modules.update(dict.fromkeys(["array_record", "tensorflow_datasets", "resource", "uvloop"]))
-import bghr_jax.evaluation, bghr_jax.training.closing, bghr_jax.training.loop
-from bghr_jax import cli
-for name in cli.COMMANDS:
-    __import__(f"bghr_jax.cli.{name}")
-print(cli.main(["check", "--data", "data"]), cli.main(["check", "--data", "tfds:voc"]))
+import bghr_jax.training.run, bghr_jax.training.loop
+from bghr_jax import commands
+for name in commands.COMMANDS:
+    __import__(f"bghr_jax.commands.{name}")
+print(commands.main(["check", "--data", "data"]), commands.main(["check", "--data", "tfds:voc"]))
 """
 
 

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from bghr_jax.data import ledger, limits
+from bghr_jax.data import limits
+from bghr_jax.data.output import ledger
 from bghr_jax.errors import InputError
 
 IMAGE_FORMATS = "JPEG, PNG, BMP, WebP, AVIF, TIFF or JPEG 2000"

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bghr_jax.data import files
+from bghr_jax.data.cache_folder import build_once
 from bghr_jax.data.formats.shapes import is_dont_care
-from bghr_jax.data.once import build_once
 from bghr_jax.data.reading import read_dataset, select_split, with_classes
 from bghr_jax.data.records import Dataset, Sample
 from bghr_jax.errors import InputError

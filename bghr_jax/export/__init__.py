@@ -15,9 +15,9 @@ from jaxtyping import Array, Shaped
 from bghr_jax.config import override
 from bghr_jax.data.images import stretch
 from bghr_jax.errors import InputError
+from bghr_jax.inference.candidates import Found
 from bghr_jax.inference.detector import Detector
-from bghr_jax.inference.found import Found
-from bghr_jax.inference.tile import TileDetector
+from bghr_jax.inference.tile_detector import TileDetector
 from bghr_jax.models import portable_convolutions
 from bghr_jax.models.network import MEAN_COLOUR
 

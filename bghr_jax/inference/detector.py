@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 import os
@@ -14,22 +15,20 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import UInt8
 
-from bghr_jax import runs, runtime
+from bghr_jax import runs
 from bghr_jax.config import Config, check, override
-from bghr_jax.data.canvas import blank, pad_to
-from bghr_jax.data.formats.shapes import class_numbers
 from bghr_jax.data.images import PixelScaling, open_image
-from bghr_jax.data.progress import recipe
-from bghr_jax.data.records import Detections, Sample
+from bghr_jax.data.output.progress import recipe
+from bghr_jax.data.records import Detections
 from bghr_jax.data.tiles import Tile, tiles_of
 from bghr_jax.errors import InputError
-from bghr_jax.inference.hints import hints_for
-from bghr_jax.inference.merging import merge
-from bghr_jax.inference.seams import CREDIBLE
-from bghr_jax.inference.tile import TileDetector
+from bghr_jax.inference.merging import CREDIBLE, merge
+from bghr_jax.inference.tile_detector import TileDetector
 from bghr_jax.models import Variables
+from bghr_jax.models.network import MEAN_COLOUR
+from bghr_jax.ops import xla
 
 Image = Path | str | np.ndarray
 Shape = tuple[int, ...]
@@ -116,20 +115,6 @@ class Detector:
                     yield piece.image, merged.take(merged.scores >= min_score)
                 on_progress(1 / count)
 
-    def hints(
-        self,
-        samples: Sequence[Sample],
-        classes: Sequence[str],
-        on_progress: Callable[[float], object] = lambda images: None,
-    ) -> list[Float[np.ndarray, "n 6"]]:
-        """For each horizontal label, the detection that fits it best and a weight from 0 to 1."""
-        own = class_numbers(classes, self.classes)
-        found = self.for_hints().predict_many([sample.image for sample in samples], 0, on_progress)
-        return [
-            hints_for(sample.objects.hboxes, own[sample.objects.labels], detections)
-            for sample, detections in zip(samples, found, strict=True)
-        ]
-
     def _pieces(
         self,
         images: Sequence[Image],
@@ -185,7 +170,7 @@ class Detector:
 
 def load(workdir: Path | str) -> Detector:
     """The detector that `bghr train` left in a folder."""
-    runtime.take_gpu_memory_as_needed()
+    xla.take_gpu_memory_as_needed()
     run, weights = runs.read_run(Path(workdir)), runs.read_weights(Path(workdir))
     return Detector(run.config, run.classes, run.scaling, jax.device_put(weights))
 
@@ -222,3 +207,19 @@ def _ahead(function: Callable, items: Iterable, threads: int) -> Generator[Futur
         yield from started
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def pad_to(
+    pixels: UInt8[np.ndarray, "h w 3"], shape: tuple[int, ...]
+) -> UInt8[np.ndarray, "height width 3"]:
+    """The pixels at the top left of a blank canvas of this height and width."""
+    if pixels.shape[:2] == shape:
+        return pixels
+    canvas = blank(shape).copy()
+    canvas[: pixels.shape[0], : pixels.shape[1]] = pixels
+    return canvas
+
+
+@functools.cache
+def blank(shape: tuple[int, ...]) -> UInt8[np.ndarray, "height width 3"]:
+    return np.full((*shape, 3), MEAN_COLOUR.round(), np.uint8)

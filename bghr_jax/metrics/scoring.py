@@ -10,8 +10,7 @@ from jaxtyping import Bool, Float
 from bghr_jax.data.records import Detections, Objects
 from bghr_jax.errors import InputError
 from bghr_jax.geometry.boxes import quad_to_box, wrap_angle
-from bghr_jax.metrics.matching import Claims, Matches, protocol_named
-from bghr_jax.metrics.shapes import Found, Truth
+from bghr_jax.metrics.matching import Claims, Found, Matches, Truth, protocol_named
 
 THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
 ELONGATED = 1.5  # the aspect ratio from which an object's angle is well defined

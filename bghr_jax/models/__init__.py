@@ -2,7 +2,7 @@
 
 from bghr_jax.models.head import BoxOutputs
 from bghr_jax.models.network import Network, NetworkConfig, Outputs, Variables
-from bghr_jax.models.steering import portable_convolutions
+from bghr_jax.ops.xla import portable_convolutions
 
 __all__ = [
     "BoxOutputs",

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from bghr_jax.models.conv import conv
-from bghr_jax.models.steering import stored
+from bghr_jax.ops.conv import conv
+from bghr_jax.ops.xla import stored
 
 _EPSILON = 1e-5  # PyTorch's; some pretrained variances are almost zero
 

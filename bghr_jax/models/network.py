@@ -16,7 +16,7 @@ from bghr_jax.models.fpn import Pyramid
 from bghr_jax.models.head import BoxOutputs, Head
 from bghr_jax.models.layers import FeatureMap
 from bghr_jax.models.resnet import ResNet
-from bghr_jax.models.steering import portable_convolutions
+from bghr_jax.ops.xla import portable_convolutions
 
 Variables = dict[str, Any]  # the collections `params` and `fixed`
 

@@ -17,10 +17,10 @@ from bghr_jax.data.records import Dataset, Detections, Objects, Sample
 from bghr_jax.geometry.boxes import box_to_quad, hbox_to_box
 from bghr_jax.metrics import Scores
 from bghr_jax.metrics.scoring import ELONGATED
-from bghr_jax.report import charts, curves, pictures
+from bghr_jax.report import charts, pictures
 from bghr_jax.report.draw import class_colour
+from bghr_jax.report.examples import Verdicts
 from bghr_jax.report.pictures import GIVEN, MADE, Layer, Picture, spread
-from bghr_jax.report.verdicts import Verdicts
 
 _MAX_ROWS = 200  # of a table or list
 _IMAGES_JUDGED = 500
@@ -68,7 +68,7 @@ def write_report(
     """The page of a training or an evaluation. Without `scores`, it shows no detections."""
     verdicts, galleries, score_charts = None, {}, []
     if scores:
-        score_charts = curves.precision_recall_charts(scores.curves)
+        score_charts = charts.precision_recall_charts(scores.curves)
         rows = spread(len(samples), _IMAGES_JUDGED)
         judged = [samples[row] for row in rows], [detections[row] for row in rows]
         verdicts = Verdicts(*judged, classes, scores.on_hulls)
@@ -85,10 +85,10 @@ def write_report(
         facts=facts,
         scores=scores,
         score_charts=score_charts,
-        max_curves=curves.MAX_CURVES,
+        max_curves=charts.MAX_CURVES,
         elongated=ELONGATED,
-        losses=curves.loss_charts(history),
-        validation=curves.validation_charts(history),
+        losses=charts.loss_charts(history),
+        validation=charts.validation_charts(history),
         verdicts=verdicts,
         images=len(samples),
     )
@@ -97,7 +97,7 @@ def write_report(
 
 def write_curves(path: Path, figures: Mapping[str, Mapping[str, charts.Curve]]) -> None:
     """The page that compares runs: for each figure's title, every run's steps and values."""
-    drawn = [c for title, runs in figures.items() for c in curves.comparison_charts(title, runs)]
+    drawn = [c for title, runs in figures.items() for c in charts.comparison_charts(title, runs)]
     write_whole(
         path, _render("curves.html", {}, PixelScaling(), title="Runs compared", charts=drawn)
     )

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from bghr_jax.data.decoding import Size, Window
 from bghr_jax.data.images import PixelScaling, Raster, open_image
+from bghr_jax.data.images.decoding import Size, Window
 from bghr_jax.data.records import Sample
 from bghr_jax.errors import InputError
 from bghr_jax.geometry.boxes import hbox_to_box, quad_to_hbox

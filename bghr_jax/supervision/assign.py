@@ -1,11 +1,12 @@
-"""Which cells of one image answer for which object. Each rule gives every cell's object, or -1."""
+"""Label assigners. Each gives every anchor point (cell) of one image its object, or -1."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from bghr_jax.supervision.records import Grid, Prediction, Scalar, Targets
+from bghr_jax.models.anchor_points import Grid
+from bghr_jax.supervision.records import Prediction, Scalar, Targets
 
 Mask = Bool[Array, "objects cells"]
 Owner = Int[Array, " cells"]

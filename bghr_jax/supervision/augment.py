@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
 
 from bghr_jax.geometry import rotate, rotated_iou, warp_affine, wrap_angle
 from bghr_jax.models.network import MEAN_COLOUR
-from bghr_jax.models.steering import stored
+from bghr_jax.ops.xla import stored
 from bghr_jax.supervision.coders import upright
 from bghr_jax.supervision.records import Targets
 

@@ -1,4 +1,4 @@
-"""How the head's raw channels stand for a box."""
+"""Box coders: how the head's raw channels stand for a box."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from bghr_jax.geometry import rotate, wrap_angle
 from bghr_jax.models import BoxOutputs
-from bghr_jax.supervision.records import Grid
+from bghr_jax.models.anchor_points import Grid
 
 Raw = Float[Array, "*batch cells channels"]
 Boxes = Float[Array, "*batch 5"]

@@ -8,9 +8,10 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from bghr_jax.geometry import canonical, rotate, wrap_angle
+from bghr_jax.models.anchor_points import Grid
 from bghr_jax.supervision.coders import angle_from_phases
 from bghr_jax.supervision.losses import Boxes, Values, centerness, log_iou_loss
-from bghr_jax.supervision.records import Grid, Scalar, Scene, Terms
+from bghr_jax.supervision.records import Scalar, Scene, Terms
 
 Form = Literal["long-side", "printed", "h2rbox", "direct"]
 Minimum = Literal["batch", "location"]

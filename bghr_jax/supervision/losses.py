@@ -106,7 +106,7 @@ def gaussian_distance(boxes: Boxes, targets: Boxes) -> Values:
 
 
 def box_by_confidence(scene: Scene, *, trust: float, balance: float = 0.0) -> Terms:
-    """The distance to the seed, weighted by the seed's confidence to the power `trust`."""
+    """The KLD loss to the pseudo-label, weighted by its confidence to the power `trust`."""
     owned = scene.owned
     weights = class_weights(scene, balance)[1] * owned.confidence**trust
     return {"loss/box": scene.mean(gaussian_distance(scene.boxes, owned.boxes), weights)}

@@ -10,12 +10,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from bghr_jax.models import Network, NetworkConfig, Variables
-from bghr_jax.models.steering import stored
+from bghr_jax.models.anchor_points import Grid
+from bghr_jax.ops.xla import stored
 from bghr_jax.supervision.assign import Owner
 from bghr_jax.supervision.coders import Coder, Distances
 from bghr_jax.supervision.consistency import Form, Minimum
 from bghr_jax.supervision.labels import Boxes, Confidence, Labels
-from bghr_jax.supervision.records import Grid, Prediction, Scalar, Scene, Targets, Terms, Views
+from bghr_jax.supervision.records import Prediction, Scalar, Scene, Targets, Terms, Views
 
 Loss = Callable[[Scene], Terms]
 

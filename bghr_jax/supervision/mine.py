@@ -5,8 +5,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from bghr_jax.geometry import kld
+from bghr_jax.models.anchor_points import Grid
 from bghr_jax.supervision import assign
-from bghr_jax.supervision.records import Grid, Prediction, Scalar, Targets
+from bghr_jax.supervision.records import Prediction, Scalar, Targets
 
 
 def match_scores(
@@ -57,10 +58,10 @@ def best_cells(
     alpha: float,
     beta: float,
 ) -> assign.Owner:
-    """AFSM with the seed as the prediction: its `count` best cells by PRA's score, on any level.
+    """AFSM with the pseudo-label as the prediction: its `count` best cells by PRA's score.
 
-    Central cells are preferred, which decides while the predictions are still poor. A box counts
-    as at least one cell wide, so that no object goes without.
+    They may be on any level. Central cells are preferred, which decides while the predictions are
+    still poor. A box counts as at least one cell wide, so that no object goes without.
     """
     finest = grid.strides.min()
     half = jnp.maximum(targets.boxes[:, 2:4] / 2, 0.75 * finest)

@@ -1,32 +1,15 @@
 """The values that a method's functions pass to each other."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from bghr_jax.models.anchor_points import Grid
 
 Scalar = Float[Array, ""]
 Terms = dict[str, Scalar]  # `loss/...` terms are minimised, and `watch/...` terms only logged
-
-
-class Grid(NamedTuple):
-    """Every cell of the pyramid, level by level and row by row."""
-
-    points: Float[np.ndarray, "cells 2"]
-    strides: Float[np.ndarray, " cells"]
-    first: Int[np.ndarray, " cells"]  # where the cell's level starts
-    side: int  # the image's width. In training, images are square
-
-    @classmethod
-    def of(cls, side: int, strides: Sequence[int], height: int | None = None) -> Self:
-        shapes = -(-np.array([height or side, side]) // np.array(strides)[:, None])
-        counts = shapes.prod(1)
-        cells = np.concatenate([np.indices(shape)[::-1].reshape(2, -1).T for shape in shapes])
-        cell_strides = np.repeat(strides, counts).astype(np.float32)
-        points = (cells.astype(np.float32) + 0.5) * cell_strides[:, None]
-        return cls(points, cell_strides, np.repeat(np.cumsum(counts) - counts, counts), side)
 
 
 class Targets(NamedTuple):
@@ -34,7 +17,7 @@ class Targets(NamedTuple):
 
     boxes: Float[Array, "*batch objects 5"]
     labels: Int[Array, "*batch objects"]  # -1 is padding
-    confidence: Float[Array, "*batch objects"]  # in the box: 1 for a label, less for a seed
+    confidence: Float[Array, "*batch objects"]  # in the box: 1 for a label, less for a pseudo-label
     ignore: Bool[Array, "*batch objects"]  # a region that is neither object nor background
     angle_free: Bool[Array, "*batch objects"]
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from bghr_jax.geometry import rotate, warp_affine, wrap_angle
-from bghr_jax.models.steering import stored
+from bghr_jax.ops.xla import stored
 from bghr_jax.supervision.records import Scalar, Targets, Views
 
 Images = Float[Array, "b side side 3"]

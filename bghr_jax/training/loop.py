@@ -1,31 +1,35 @@
 """The training loop. Stopped at any moment, it goes on to the weights of an unbroken run.
 
-Training runs in stretches that end with a checkpoint. Scoring and reseeding come between them,
+Training runs in stretches that end with a checkpoint. Scoring and relabelling come between them,
 depend only on that checkpoint, and so may be cut short and done again.
 """
 
 import contextlib
 import math
+import signal
+import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 import jax
 import numpy as np
 
-from bghr_jax import evaluation, runs
+from bghr_jax import runs
 from bghr_jax.config import flatten
-from bghr_jax.data.cache import TileCache
-from bghr_jax.data.loader import Batch, Loader
-from bghr_jax.data.sampling import balanced_visits
 from bghr_jax.data.sources import Sources
 from bghr_jax.data.tiles import training_tiles
 from bghr_jax.errors import InputError, first_line
+from bghr_jax.inference import evaluation
 from bghr_jax.supervision import build_method
 from bghr_jax.supervision.records import Terms
-from bghr_jax.training import collapse, hosts, opening, seeding, stopping
+from bghr_jax.training import collapse, hosts, pseudo_labels, start
+from bghr_jax.training.checkpoints import Recorder
 from bghr_jax.training.display import Advance, Display
-from bghr_jax.training.keeper import Keeper
+from bghr_jax.training.input.loader import Batch, Loader
+from bghr_jax.training.input.sampling import balanced_visits
+from bghr_jax.training.input.tile_cache import TileCache
 from bghr_jax.training.step import build_step, replicate, shard
 
 _LOG_ROWS = 200  # at least, if the run has the steps
@@ -40,14 +44,14 @@ class Trainer:
     ) -> None:
         self.workdir, self.sources, self.display = workdir, sources, display
         self.tiles = training_tiles(sources.train, run.config.tiling)
-        self.steps = opening.count_steps(run.config.train, len(self.tiles))
-        self.run, self.step, start = opening.open_run(
+        self.steps = start.count_steps(run.config.train, len(self.tiles))
+        self.run, self.step, first = start.open_run(
             workdir, run, resumed, sources, self.steps, display
         )
-        self.snapshot = start._replace(state=replicate(start.state), fixed=replicate(start.fixed))
+        self.snapshot = first._replace(state=replicate(first.state), fixed=replicate(first.fixed))
         config = self.run.config
         self.method = build_method(config.method)
-        self.targets = seeding.targets_of(self.method, self.run, sources.train, start.seeds)
+        self.targets = pseudo_labels.targets_of(self.method, self.run, sources.train, first.seeds)
         network = self.method.network(config.network, len(run.classes))
         self.update = build_step(self.method, network, config, self.steps)
         self.squares, self.warned = collapse.squares_in(runs.read_history(workdir)), False
@@ -57,18 +61,18 @@ class Trainer:
         settings = self.run.config.train
         shares = [k / settings.validations for k in range(1, settings.validations)]
         validations = self._steps_at(shares if self.sources.val else [])
-        reseedings = self._steps_at(settings.reseed_at if self.method.needs_seeds else [])
+        relabellings = self._steps_at(settings.reseed_at if self.method.needs_seeds else [])
         self.loader = self._loader()
-        self.keeper = Keeper(self.workdir, self.step, self.steps, settings.checkpoint_seconds)
-        with contextlib.closing(self.keeper), _memory_advice():
+        self.recorder = Recorder(self.workdir, self.step, self.steps, settings.checkpoint_seconds)
+        with contextlib.closing(self.recorder), _memory_advice():
             if self.step:
-                self.keeper.save_weights(self.step, self.snapshot)  # they may lag or be damaged
+                self.recorder.save_weights(self.step, self.snapshot)  # they may lag or be damaged
             while self.step < self.steps:
                 if self.step in validations:
                     self._validate()
-                if self.step in reseedings:
-                    self._reseed()
-                ends = (*validations, *reseedings, self.steps)
+                if self.step in relabellings:
+                    self._relabel()
+                ends = (*validations, *relabellings, self.steps)
                 self._train_stretch(min(end for end in ends if end > self.step))
         return self.run
 
@@ -78,16 +82,16 @@ class Trainer:
         with (
             contextlib.closing(batches),
             self.display.bar("Training", self.steps, self.step) as advance,
-            stopping.deferred_signals() as received,
+            deferred_signals() as received,
         ):
             stop = 0
             while self.step < end and not stop:
                 stop, due = self._train_row(batches, end, advance, received)
                 if stop or due or self.step == end:
-                    self.keeper.save(self.step, self.snapshot)
+                    self.recorder.save(self.step, self.snapshot)
         if stop := max(hosts.gather(received())):
             self.display.say(f"Stopped at step {self.step:,}. Repeat the command to go on.")
-            stopping.stop_for(stop)
+            stop_for(stop)
 
     def _train_row(
         self, batches: Iterator[Batch], end: int, advance: Advance, received: Callable[[], int]
@@ -112,11 +116,11 @@ class Trainer:
             advance()
             if self.step % poll_steps == 0:
                 jax.block_until_ready(latest if poll_steps > 1 else ())  # one exchange at a time
-                stop, due = np.max(hosts.gather([received(), self.keeper.is_due()]), 0).tolist()
+                stop, due = np.max(hosts.gather([received(), self.recorder.is_due()]), 0).tolist()
         row = self._means(jax.device_get(terms), first * accumulate)
         seconds = time.monotonic() - began
         pace = {"time/step": seconds / (self.step - first), "time/waiting": waited / seconds}
-        self.keeper.log({"step": self.step, **row, **pace})
+        self.recorder.log({"step": self.step, **row, **pace})
         self._watch_for_collapse(row["watch/squares"])
         advance(0, f"loss {row['loss']:.3f}")
         return stop, bool(due)
@@ -144,16 +148,18 @@ class Trainer:
         with self.display.bar("Scoring", len(self.sources.val) / jax.process_count()) as advance:
             result = evaluation.evaluate(self._detector(), self.sources.val, on_progress=advance)
         if scores := result.scores:
-            self.keeper.log({"step": self.step, **evaluation.logged(scores)})
+            self.recorder.log({"step": self.step, **evaluation.logged(scores)})
             kind = "hull " if scores.on_hulls else ""
             self.display.say(
                 f"Step {self.step:,}: {kind}AP50 {scores.ap50:.3f}, AP75 {scores.ap75:.3f}"
             )
 
-    def _reseed(self) -> None:
-        seeds = seeding.better_seeds(self._detector(), self.sources.train, self.display)
+    def _relabel(self) -> None:
+        seeds = pseudo_labels.better_pseudo_labels(
+            self._detector(), self.sources.train, self.display
+        )
         self.snapshot = self.snapshot._replace(seeds=seeds)
-        self.targets = seeding.targets_of(self.method, self.run, self.sources.train, seeds)
+        self.targets = pseudo_labels.targets_of(self.method, self.run, self.sources.train, seeds)
 
     def _detector(self) -> hosts.SharedDetector:
         variables = jax.device_put(self.snapshot.variables)
@@ -205,3 +211,32 @@ def _memory_advice() -> Generator[None]:
             "the device is out of memory. Lower --config.train.batch_size, and raise "
             f"--config.train.accumulate by the same factor. ({first_line(error)})"
         ) from error
+
+
+@contextlib.contextmanager
+def deferred_signals() -> Generator[Callable[[], int]]:
+    """Gives a function that returns the signal received, or 0. A second signal acts at once."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+    before = {number: signal.getsignal(number) for number in numbers}
+    received = 0
+
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+    def note(number: int, frame: object) -> None:
+        nonlocal received
+        received = number
+        restore()
+
+    for number in numbers:
+        signal.signal(number, note)
+    try:
+        yield lambda: received
+    finally:
+        restore()
+
+
+def stop_for(number: int) -> NoReturn:
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

@@ -1,4 +1,4 @@
-"""The optimiser and its schedule."""
+"""The optimiser, its schedule, and the EMA of the weights."""
 
 from typing import Any
 
@@ -22,6 +22,13 @@ def learning_rate(config: TrainConfig, steps: int) -> optax.Schedule:
         drops = {round(share * steps): 0.1 for share in _MILESTONES}
         decay = optax.piecewise_constant_schedule(config.learning_rate, drops)
     return lambda step: warmup(step) * decay(step)
+
+
+def update_ema(
+    ema: optax.Params, params: optax.Params, share: float, batches: jax.Array
+) -> optax.Params:
+    """An exponential moving average that remembers this share of the batches so far."""
+    return optax.incremental_update(params, ema, 1 / (1 + share * batches))
 
 
 def _muon(rate: optax.Schedule, weight_decay: float) -> optax.GradientTransformation:

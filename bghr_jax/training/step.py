@@ -10,12 +10,12 @@ import optax
 from jaxtyping import Array, Int
 
 from bghr_jax.config import Config
-from bghr_jax.data.loader import Batch
 from bghr_jax.models import Network, Variables
 from bghr_jax.supervision import Method
 from bghr_jax.supervision.augment import augment
 from bghr_jax.supervision.records import Scalar, Terms
-from bghr_jax.training.optimiser import build_optimiser
+from bghr_jax.training.input.loader import Batch
+from bghr_jax.training.optimiser import build_optimiser, update_ema
 
 _AXIS = "devices"
 
@@ -23,7 +23,7 @@ _AXIS = "devices"
 class State(NamedTuple):
     batches: Int[Array, ""]  # seen so far
     params: optax.Params
-    average: optax.Params | None
+    average: optax.Params | None  # the EMA of the weights
     optimiser: optax.OptState
 
     def variables(self, fixed: Variables) -> Variables:
@@ -70,8 +70,7 @@ def build_step(method: Method, network: Network, config: Config, steps: int) -> 
         updates, optimiser_state = optimiser.update(gradients, state.optimiser, state.params)
         params, average = optax.apply_updates(state.params, updates), state.average
         if average is not None:
-            memory = config.train.average * state.batches  # grows with the run
-            average = optax.incremental_update(params, average, 1 / (1 + memory))
+            average = update_ema(average, params, config.train.average, state.batches)
         terms["watch/gradient"] = optax.tree.norm(gradients)
         return State(state.batches + 1, params, average, optimiser_state), terms
 

@@ -4,8 +4,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from bghr_jax.data import scenes
-from bghr_jax.data.copies import are_copies, thumbnails_of
 from bghr_jax.data.images import PixelScaling
+from bghr_jax.data.images.copies import are_copies, thumbnails_of
 from bghr_jax.data.records import Sample
 
 

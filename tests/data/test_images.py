@@ -7,9 +7,16 @@ import pytest
 import rasterio
 from PIL import Image, ImageOps
 
-from bghr_jax.data import decoding, limits
-from bghr_jax.data import orientation as turns
-from bghr_jax.data.images import PixelScaling, find_images, fit_scaling, open_image, read_image
+from bghr_jax.data import limits
+from bghr_jax.data.images import (
+    PixelScaling,
+    decoding,
+    find_images,
+    fit_scaling,
+    open_image,
+    read_image,
+)
+from bghr_jax.data.images import orientation as turns
 from bghr_jax.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")

@@ -8,15 +8,14 @@ import rasterio
 import yaml
 from rasterio.control import GroundControlPoint
 
-from bghr_jax.data import ledger, writing
-from bghr_jax.data.destination import Destination
 from bghr_jax.data.files import unique_names
+from bghr_jax.data.output import labels, ledger
+from bghr_jax.data.output.destination import Destination
+from bghr_jax.data.output.detections import Maker, ResultWriter, detections_to_objects
+from bghr_jax.data.output.labels import LABEL_FORMATS
 from bghr_jax.data.reading import distinct_samples, read_dataset
+from bghr_jax.data.reading.detections import read_results
 from bghr_jax.data.records import Dataset, Detections, Sample
-from bghr_jax.data.results import Maker
-from bghr_jax.data.results.reading import read_results
-from bghr_jax.data.results.writing import ResultWriter, detections_to_objects
-from bghr_jax.data.writing import LABEL_FORMATS
 from bghr_jax.errors import InputError
 from bghr_jax.geometry.boxes import quad_to_box
 from tests.data import label_files as lf
@@ -49,9 +48,9 @@ def snapshot(folder):
 def write_labels(dataset, out, format, inputs=()):
     samples = distinct_samples(dataset.splits.values())
     destination = Destination(out, ledger.LABELS, [sample.image for sample in samples])
-    writing.check_labels_output(dataset, destination, format, inputs)
+    labels.check_labels_output(dataset, destination, format, inputs)
     with destination:
-        writing.write_labels(dataset, samples, destination, format)
+        labels.write_labels(dataset, samples, destination, format)
 
 
 def write_detections(samples, classes, out, format):

@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 
 from bghr_jax import export, load
-from bghr_jax.cli import main
+from bghr_jax.commands import main
 from bghr_jax.config import Config, override
 from bghr_jax.data import scenes
 from bghr_jax.data.images import PixelScaling

@@ -11,8 +11,8 @@ from bghr_jax.data.tiles import tiles_of
 from bghr_jax.geometry import box_to_quad, canonical, polygon_area, rotate
 from bghr_jax.geometry.overlap import polygon_intersection
 from bghr_jax.inference import detector as detector_module
+from bghr_jax.inference.candidates import Found
 from bghr_jax.inference.detector import Detector
-from bghr_jax.inference.found import Found
 from bghr_jax.inference.merging import merge
 
 SIZE = 700, 600

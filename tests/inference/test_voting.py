@@ -2,8 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from bghr_jax.inference.found import Found
-from bghr_jax.inference.voting import refine_by_votes
+from bghr_jax.inference.candidates import Found, refine_by_votes
 
 COUNT = 70  # more than one block
 

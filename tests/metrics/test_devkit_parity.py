@@ -4,7 +4,7 @@ import pytest
 
 from bghr_jax import metrics
 from bghr_jax.data.reading import read_dataset
-from bghr_jax.data.results.reading import read_results
+from bghr_jax.data.reading.detections import read_results
 
 
 def test_dota_val_scores_are_the_devkits(real_data):

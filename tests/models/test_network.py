@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from bghr_jax.config import Config
-from bghr_jax.data.loader import Batch
 from bghr_jax.models import NetworkConfig, portable_convolutions
 from bghr_jax.models.layers import GroupNorm, max_pool, relu
 from bghr_jax.supervision import build_method
 from bghr_jax.supervision.records import Targets
+from bghr_jax.training.input.loader import Batch
 from bghr_jax.training.optimiser import build_optimiser
 from bghr_jax.training.step import State, build_step
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bghr_jax.report import charts, curves
+from bghr_jax.report import charts
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def test_histogram_counts_every_value():
 
 
 def test_a_long_curve_keeps_its_ends_and_its_course():
-    (chart,) = curves.loss_charts([{"step": s, "loss": 1 - s / 5000} for s in range(5001)])
+    (chart,) = charts.loss_charts([{"step": s, "loss": 1 - s / 5000} for s in range(5001)])
     ((_, points),) = chart.lines
     assert len(points) == 200
     np.testing.assert_allclose(points[[0, -1]], [[0, 1], [1, 0]])
@@ -37,12 +37,12 @@ def test_a_long_curve_keeps_its_ends_and_its_course():
 
 def test_steps_repeated_after_a_resume_are_drawn_once():
     rows = [(2, 1.0), (4, 0.9), (2, 0.8), (4, 1.0)]
-    (chart,) = curves.loss_charts([{"step": step, "loss": loss} for step, loss in rows])
+    (chart,) = charts.loss_charts([{"step": step, "loss": loss} for step, loss in rows])
     np.testing.assert_allclose(chart.lines[0][1], [[0.5, 0.8], [1, 1]])
 
 
 def test_precision_is_drawn_at_each_gain_in_recall():
     curve = np.array([0.25, 0.25, 0.5, 0.5]), np.array([1, 1 / 2, 2 / 3, 1 / 2])
-    first, second = curves.precision_recall_charts({str(name): curve for name in range(7)})
+    first, second = charts.precision_recall_charts({str(name): curve for name in range(7)})
     assert (len(first.lines), len(second.lines)) == (6, 1)
     np.testing.assert_allclose(first.lines[0][1], [[0, 1], [0.25, 1], [0.5, 2 / 3]])

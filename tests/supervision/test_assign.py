@@ -7,8 +7,9 @@ import jax
 import numpy as np
 import pytest
 
+from bghr_jax.models.anchor_points import Grid
 from bghr_jax.supervision import assign, mine
-from bghr_jax.supervision.records import Grid, Prediction
+from bghr_jax.supervision.records import Prediction
 from tests.supervision.scenery import cell, places, targets
 
 GRID = Grid.of(128, (8, 16))

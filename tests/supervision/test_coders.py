@@ -4,8 +4,8 @@ import jax
 import numpy as np
 import pytest
 
+from bghr_jax.models.anchor_points import Grid
 from bghr_jax.supervision import coders
-from bghr_jax.supervision.records import Grid
 
 GRID = Grid.of(16, (16,))  # one cell, at (8, 8)
 

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 import pytest
 
+from bghr_jax.models.anchor_points import Grid
 from bghr_jax.supervision import consistency
-from bghr_jax.supervision.records import Grid
 from tests.supervision.scenery import cell, scene, targets
 
 GRID = Grid.of(32, (8,))

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 import pytest
 
+from bghr_jax.models.anchor_points import Grid
 from bghr_jax.supervision import losses
-from bghr_jax.supervision.records import Grid
 from tests.supervision.scenery import scene, targets
 
 GRID = Grid.of(16, (8,))  # cells at (4, 4), (12, 4), (4, 12) and (12, 12)

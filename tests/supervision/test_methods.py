@@ -13,9 +13,9 @@ from bghr_jax import runs
 from bghr_jax.config import Config, load_config, override
 from bghr_jax.data import scenes
 from bghr_jax.errors import InputError
-from bghr_jax.inference.tile import TileDetector
+from bghr_jax.inference.tile_detector import TileDetector
+from bghr_jax.models.anchor_points import Grid
 from bghr_jax.supervision import MethodConfig, assign, build_method, consistency, labels, mine
-from bghr_jax.supervision.records import Grid
 from bghr_jax.training.display import Silent
 from bghr_jax.training.run import train
 from tests.supervision.scenery import TINY_SETTINGS, places, targets, weights

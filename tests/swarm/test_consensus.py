@@ -2,7 +2,7 @@ import jax
 import numpy as np
 
 from bghr_jax.swarm.consensus import consensus_box, displace, offsets_from
-from tests.swarm.painting import iou
+from tests.refining.painting import iou
 
 TRUTH = np.array([50, 40, 60, 15, 1.5], np.float32)
 consensus = jax.jit(jax.vmap(consensus_box))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import kills
-from bghr_jax import cli
+from bghr_jax import commands
 
 # Any use of the network from Python, imports included, ends the process before it happens.
 OFFLINE = """
@@ -17,7 +17,7 @@ def refuse(event, args):
         print("network:", event, args, flush=True)
         os._exit(9)
 sys.addaudithook(refuse)
-from bghr_jax.cli import main
+from bghr_jax.commands import main
 sys.exit(main())
 """
 
@@ -60,7 +60,7 @@ def train(data, tmp_path, capsys):
     """Repeats the command on the copies. Returns its status and all that it printed."""
 
     def run(*options):
-        status = cli.main(kills.command(data, tmp_path / "run", *options))
+        status = commands.main(kills.command(data, tmp_path / "run", *options))
         return status, "".join(capsys.readouterr())
 
     return run

@@ -2,12 +2,12 @@
 
 import os
 
-from bghr_jax.data import cache
 from bghr_jax.inference.detector import Detector
+from bghr_jax.training.input import tile_cache
 
 
 def keep_tiles_on_disk():
-    cache._MEMORY_BYTES = cache._SMALL = 0
+    tile_cache._MEMORY_BYTES = tile_cache._SMALL = 0
 
 
 def print_images_opened():

@@ -13,7 +13,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from benchmarks import kills
-from bghr_jax import cli, runs
+from bghr_jax import commands, runs
 from tests.training import probes
 
 
@@ -77,7 +77,7 @@ def two_hosts(data, tmp_path, monkeypatch):
 
 
 def test_two_hosts_match_one_and_survive_a_kill(unbroken, two_hosts, tmp_path):
-    at_row = partial(partial, kills.signal_at_call, "bghr_jax.training.keeper:Keeper.log")
+    at_row = partial(partial, kills.signal_at_call, "bghr_jax.training.checkpoints:Recorder.log")
     statuses, said = two_hosts(at_row(18, signal.SIGKILL))
     assert statuses[0] not in (0, None) and statuses[1] == -9, said
     assert "repeat the command" in said[0]
@@ -114,7 +114,7 @@ def test_jax_is_never_left_to_look_for_a_cluster(options, detection, monkeypatch
         monkeypatch.setenv(f"SLURM_{name}", "1")
     monkeypatch.setattr(jax.distributed, "initialize", initialize)
     with pytest.raises(SystemExit, match=detection):
-        cli.main(["train", *options])
+        commands.main(["train", *options])
 
 
 @pytest.mark.parametrize("nodes", ["node07", "node07,other", "node[07-09,12],other[1-2]"])
@@ -127,7 +127,7 @@ def test_under_slurm_the_coordinator_listens_as_the_first_node(nodes, monkeypatc
     monkeypatch.setenv("SLURM_STEP_NODELIST", nodes)
     monkeypatch.setattr(jax.distributed, "initialize", initialize)
     with pytest.raises(SystemExit, match=r"^node07:61442 node07:61442$"):
-        cli.main(["train", "--slurm"])
+        commands.main(["train", "--slurm"])
 
 
 LISTEN = """
@@ -150,7 +150,8 @@ def test_the_coordinator_listens_only_where_it_is_told(capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
         assert (
-            cli.main(["train", f"--coordinator={address}", "--processes=2", "--process-id=0"]) == 2
+            commands.main(["train", f"--coordinator={address}", "--processes=2", "--process-id=0"])
+            == 2
         )
         assert f"cannot listen at {address}" in capsys.readouterr().err
     said = subprocess.check_output([sys.executable, "-c", LISTEN, address], env=environment)

@@ -7,11 +7,9 @@ import pytest
 
 from benchmarks import kills
 from bghr_jax import load, runs
-from bghr_jax.checkpoint import Checkpoints
 from bghr_jax.errors import InputError
-from bghr_jax.training import loop, seeding
-from bghr_jax.training.keeper import Keeper
-from bghr_jax.training.snapshot import Snapshot
+from bghr_jax.training import loop, pseudo_labels
+from bghr_jax.training.checkpoints import Checkpoints, Recorder, Snapshot
 
 
 def saved_steps(workdir):
@@ -54,8 +52,10 @@ def test_weights_with_no_checkpoint_are_never_trained_over(train, finished):
 
 
 def test_an_image_that_goes_missing_in_training_is_named(train, halfway, data, monkeypatch):
-    image, reseed = data / "train/images/train_00003.png", seeding.better_seeds
-    monkeypatch.setattr(seeding, "better_seeds", lambda *a: image.unlink() or reseed(*a))
+    image, reseed = data / "train/images/train_00003.png", pseudo_labels.better_pseudo_labels
+    monkeypatch.setattr(
+        pseudo_labels, "better_pseudo_labels", lambda *a: image.unlink() or reseed(*a)
+    )
     status, said = train()
     assert status == 2 and str(image) in said and saved_steps(halfway) == ["15"]
 
@@ -66,8 +66,8 @@ def test_a_loss_that_is_not_finite_names_its_term_and_images(train, halfway, mon
         seeds[0, 5] = np.nan
         return seeds
 
-    reseed = seeding.better_seeds
-    monkeypatch.setattr(seeding, "better_seeds", with_a_bad_seed)
+    reseed = pseudo_labels.better_pseudo_labels
+    monkeypatch.setattr(pseudo_labels, "better_pseudo_labels", with_a_bad_seed)
     status, said = train()
     assert status == 2 and re.search(r"not finite: .*loss/box.*train_00000\.png", said), said
     assert saved_steps(halfway) == ["15"]
@@ -76,10 +76,10 @@ def test_a_loss_that_is_not_finite_names_its_term_and_images(train, halfway, mon
 def test_weights_that_are_not_finite_are_never_saved(halfway):
     _, arrays = Checkpoints(halfway / runs.CHECKPOINTS).restore(print)
     arrays["state.params.head.box.bias"] = arrays["state.params.head.box.bias"] * np.inf
-    keeper = Keeper(halfway, 15, 30, 600)
+    recorder = Recorder(halfway, 15, 30, 600)
     with pytest.raises(InputError, match=r"head\.box\.bias is not finite"):
-        keeper.save(16, Snapshot.of(arrays, runs.read_run(halfway).config, 30))
-    keeper.close()
+        recorder.save(16, Snapshot.of(arrays, runs.read_run(halfway).config, 30))
+    recorder.close()
     assert saved_steps(halfway) == ["15"]
 
 

@@ -32,7 +32,7 @@ def test_kills_in_every_phase_change_nothing(unbroken, data, own_tiles, tmp_path
     argv, output = kills.command(data, tmp_path / "run"), tmp_path / "output.txt"
     for function, call, number, status, said in [
         ("tensorflow_datasets.core:DatasetInfo.write_to_directory", 1, signal.SIGKILL, -9, ""),
-        ("bghr_jax.training.keeper:Keeper.log", 4, signal.SIGTERM, 143, "Stopped at step 5"),
+        ("bghr_jax.training.checkpoints:Recorder.log", 4, signal.SIGTERM, 143, "Stopped at step 5"),
         ("orbax.checkpoint:PyTreeCheckpointHandler.finalize", 1, signal.SIGKILL, -9, "step 5:"),
         ("bghr_jax:refining.refine_samples", 1, signal.SIGINT, 130, "Resuming at step 5:"),
         ("bghr_jax:evaluation.write_picture", 1, signal.SIGKILL, -9, "Resuming at step 15:"),

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from bghr_jax import cli, runs
-from bghr_jax.training import setup
+from bghr_jax import commands, runs
+from bghr_jax.training import auto_settings
 
 STORED = Path(__file__).with_name("format_1")
 CONFIG = """
@@ -39,7 +39,7 @@ def scores(here, capsys):
 
     def run(command, *options):
         own = "--config=config.py" if command == "train" else "--json=eval.json"
-        assert cli.main([command, "--workdir=runs/tiny", own, *options]) == 0
+        assert commands.main([command, "--workdir=runs/tiny", own, *options]) == 0
         path = Path("runs/tiny/scores.json" if command == "train" else "eval.json")
         return json.loads(path.read_text()), "".join(capsys.readouterr())
 
@@ -86,7 +86,7 @@ def test_copies_are_found_by_the_run_s_thumbnails_or_by_its_data(scores, lost):
 
 def test_an_unfinished_run_is_the_default_only_if_no_other_is_there(here, capsys):
     def said():
-        assert cli.main(["predict", "val/images/val_00000.png", "--out=out"]) == 0
+        assert commands.main(["predict", "val/images/val_00000.png", "--out=out"]) == 0
         shutil.rmtree("out")
         return "".join(capsys.readouterr())
 
@@ -103,8 +103,8 @@ def test_a_class_that_the_data_lacks_is_named(setting, tmp_path, monkeypatch, ca
     def stop(*args):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(setup, "new_run", stop)
+    monkeypatch.setattr(auto_settings, "new_run", stop)
     options = f"--data={STORED / 'data'}", f"--workdir={tmp_path}"
-    cli.main(["train", *options, f"--config.{setting}=bus,truk,Solar Panel"])
+    commands.main(["train", *options, f"--config.{setting}=bus,truk,Solar Panel"])
     said = capsys.readouterr().err
     assert f"{setting} has no effect on 'truk' (did you mean 'truck'?), 'Solar Panel' (" in said

@@ -13,9 +13,8 @@ from bghr_jax import load, runs
 from bghr_jax.config import load_config, override
 from bghr_jax.data.sources import DataConfig, read_sources
 from bghr_jax.errors import InputError
-from bghr_jax.training import folder
 from bghr_jax.training.display import Silent
-from bghr_jax.training.run import train
+from bghr_jax.training.run import begun_run, train
 
 STORED = Path(__file__).with_name("format_1")
 RECORD = STORED / "run" / "run.json"
@@ -50,11 +49,11 @@ def test_its_own_command_resumes_it_now_that_more_settings_are_automatic():
     command = dataclasses.replace(run.config, auto=tuple(automatic - (given - newly)))
     assert {"augment.balance", *newly} <= set(command.auto)
     sources = read_sources(DataConfig(str(STORED / "data")), print)
-    begun = folder.begun_run(STORED / "run", command, sources, run.fingerprint)
+    begun = begun_run(STORED / "run", command, sources, run.fingerprint)
     assert (begun.config.train, begun.config.augment) == (run.config.train, run.config.augment)
     with pytest.raises(InputError, match=r"train\.optimiser was adamw and is now muon"):
         other = override(command, {"train.optimiser": "muon"})
-        folder.begun_run(STORED / "run", other, sources, run.fingerprint)
+        begun_run(STORED / "run", other, sources, run.fingerprint)
 
 
 @pytest.mark.parametrize(("form", "kept"), [(None, "printed"), ("direct", "direct")])

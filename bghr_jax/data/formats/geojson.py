@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from bghr_jax.data.orientation import stored_points
+from bghr_jax.data.images.orientation import stored_points
 from bghr_jax.data.records import Sample
 from bghr_jax.errors import InputError
 
@@ -18,7 +18,7 @@ _DIGITS = 9  # a tenth of a millimetre
 
 def pixels_to_degrees(image: Path) -> Callable[[np.ndarray], Float[np.ndarray, "n 2"]]:
     """The map from an image's points [n, 2] to WGS 84, by its transform or its control points."""
-    from bghr_jax.data import decoding
+    from bghr_jax.data.images import decoding
 
     with decoding.open_geotiff(image) as file:
         placed = file.crs and not file.transform.is_identity

@@ -13,10 +13,11 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.core import read_only_builder
 from tensorflow_datasets.proto import tf_example_pb2
 
-from bghr_jax.data import decoding, files, layout
+from bghr_jax.data import files, layout
+from bghr_jax.data.cache_folder import build_once
 from bghr_jax.data.formats import data_yaml
-from bghr_jax.data.once import build_once
-from bghr_jax.data.orientation import upright_points
+from bghr_jax.data.images import decoding
+from bghr_jax.data.images.orientation import upright_points
 from bghr_jax.errors import InputError
 
 _VERSION = 2  # of what is unpacked

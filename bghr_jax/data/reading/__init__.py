@@ -17,14 +17,14 @@ from bghr_jax.data.formats import dota, shapes
 from bghr_jax.data.formats.shapes import Annotation
 from bghr_jax.data.layout import SPLITS, Layout, split_name
 from bghr_jax.data.reading import checks, fitting, merging, pairing
+from bghr_jax.data.reading.inventory import EXPECTED, Survey, survey
 from bghr_jax.data.reading.pairing import Entry
 from bghr_jax.data.reading.splits import assign_splits
-from bghr_jax.data.reading.survey import EXPECTED, Survey, survey
 from bghr_jax.data.records import Dataset, Sample
 from bghr_jax.errors import InputError
 
 if TYPE_CHECKING:
-    from bghr_jax.data.decoding import Header
+    from bghr_jax.data.images.decoding import Header
 
 _EMBEDDED = "LabelMe files whose image is only embedded, as `imageData`"
 _SAVE_EMBEDDED = "save each image beside its file, under the same stem"
@@ -172,7 +172,7 @@ def _unpack_tfds(name: str) -> Path:
 
 
 def _read_header(image: Path, *, verify: bool) -> "Header":
-    from bghr_jax.data import decoding  # scoring needs no images, and so no Pillow
+    from bghr_jax.data.images import decoding
 
     return decoding.read_header(image, verify=verify)
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from bghr_jax.data.findings import Findings
 from bghr_jax.data.formats.shapes import Annotation
-from bghr_jax.data.orientation import swaps_axes, turn_size, upright_points
+from bghr_jax.data.images.orientation import swaps_axes, turn_size, upright_points
 from bghr_jax.geometry import boxes
 
 if TYPE_CHECKING:
-    from bghr_jax.data.decoding import Header
+    from bghr_jax.data.images.decoding import Header
 
 UNCONFIRMED = (
     "images turned by their EXIF orientation, whose labels are taken to fit the upright image; "

@@ -15,7 +15,7 @@ from bghr_jax.data.formats import dota, hrsc, markup, rows, shapes, voc, yolo
 from bghr_jax.data.formats.shapes import Annotation
 from bghr_jax.data.layout import Layout, either, split_in
 from bghr_jax.data.reading import merging, splits
-from bghr_jax.data.reading.survey import Survey
+from bghr_jax.data.reading.inventory import Survey
 from bghr_jax.errors import InputError
 
 Entry = tuple[Path, Annotation | None]  # an image, and its labels if it has any

@@ -8,7 +8,7 @@ from bghr_jax.data import files
 from bghr_jax.data.findings import Findings
 from bghr_jax.data.formats.shapes import Annotation
 from bghr_jax.data.layout import Layout, listed_images
-from bghr_jax.data.reading.survey import Survey
+from bghr_jax.data.reading.inventory import Survey
 
 UNLISTED = "unlisted"
 

@@ -1,4 +1,4 @@
-"""The default: the swarm seeds a rotated box for each label, and mining starts from the seeds."""
+"""The default: the swarm makes a rotated pseudo-label of each label, and mining starts there."""
 
 from functools import partial
 
@@ -6,7 +6,7 @@ from bghr_jax.supervision import coders, correction, labels, losses, mine, views
 from bghr_jax.supervision.method import Method, MethodConfig
 
 _CELLS = 8  # positives for each object
-_TRUST = 2.0  # the power of a seed's confidence that weights its loss
+_TRUST = 2.0  # the power of a pseudo-label's confidence that weights its loss
 
 
 def build(config: MethodConfig) -> Method:

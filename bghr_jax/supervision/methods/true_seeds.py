@@ -1,4 +1,4 @@
-"""`bghr-swarm` with the true rotated labels as its seeds: the most that better seeds could give."""
+"""`bghr-swarm` on the true rotated labels: the most that better pseudo-labels could give."""
 
 from dataclasses import replace
 

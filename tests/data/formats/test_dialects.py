@@ -9,7 +9,7 @@ import pytest
 
 from bghr_jax.data.formats import rle
 from bghr_jax.data.reading import read_dataset
-from bghr_jax.data.results.reading import read_results
+from bghr_jax.data.reading.detections import read_results
 from bghr_jax.data.sources import DataConfig, read_sources
 from bghr_jax.errors import InputError
 from bghr_jax.geometry.boxes import polygon_area, quad_to_box, rotate

@@ -1,0 +1,1 @@
+"""What commands write: labels and detections, resumably, and never over the user's files."""

@@ -1,0 +1,58 @@
+"""A tile's candidate boxes, padded to a fixed number, and box voting among them after NMS."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from bghr_jax.geometry import rotated_iou
+from bghr_jax.swarm.consensus import consensus_box, displace, offsets_from
+
+_VOTERS = 12
+_LEAST_IOU = 0.55
+_BLOCK = 64
+
+
+class Found(NamedTuple):
+    """Best first. A score of 0 marks padding."""
+
+    boxes: Float[Array, "*batch n 5"]
+    scores: Float[Array, "*batch n"]
+    labels: Int[Array, "*batch n"]
+
+
+def map_real_rows(
+    function: Callable[[Int[Array, " block"]], Float[Array, "block ..."]],
+    padding: Float[Array, "n ..."],
+    real: Int[Array, ""],
+    block: int,
+) -> Float[Array, "n ..."]:
+    """`function` of the first `real` rows' numbers, a block at a time. Most rows are padding."""
+
+    def one_block(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        start, results = state
+        rows = jnp.minimum(start + jnp.arange(block), len(padding) - 1)
+        return start + block, results.at[rows].set(function(rows))
+
+    return jax.lax.while_loop(lambda state: state[0] < real, one_block, (jnp.int32(0), padding))[1]
+
+
+def refine_by_votes(kept: Found, candidates: Found, how: Literal["average", "swarm"]) -> Found:
+    vote = jax.vmap(consensus_box if how == "swarm" else _average)
+
+    def refine(rows: Int[Array, " block"]) -> Float[Array, "block 5"]:
+        near = rotated_iou(kept.boxes[rows, None], candidates.boxes) > _LEAST_IOU
+        near &= kept.labels[rows, None] == candidates.labels
+        weights, voters = jax.lax.top_k(near * candidates.scores**2, min(_VOTERS, near.shape[1]))
+        return vote(kept.boxes[rows], candidates.boxes[voters], weights)
+
+    return kept._replace(boxes=map_real_rows(refine, kept.boxes, (kept.scores > 0).sum(), _BLOCK))
+
+
+def _average(
+    box: Float[Array, " 5"], candidates: Float[Array, "k 5"], weights: Float[Array, " k"]
+) -> Float[Array, " 5"]:
+    mean = (weights[:, None] * offsets_from(box, candidates)).sum(0) / (weights.sum() + 1e-12)
+    return displace(box, mean[None])[0]

@@ -1,0 +1,141 @@
+"""Detections for image files, written as they come in a format that other tools read."""
+
+import contextlib
+from collections.abc import Callable, Generator, Mapping, Sequence
+from pathlib import Path
+
+from bghr_jax import runs
+from bghr_jax.data import files
+from bghr_jax.data.formats import geojson
+from bghr_jax.data.images import find_images, open_image
+from bghr_jax.data.images.decoding import read_header
+from bghr_jax.data.output import ledger
+from bghr_jax.data.output.destination import Destination
+from bghr_jax.data.output.detections import Maker, ResultWriter, detections_to_objects
+from bghr_jax.data.output.progress import recipe
+from bghr_jax.data.records import Detections, Sample
+from bghr_jax.errors import InputError
+from bghr_jax.inference.detector import Detector
+from bghr_jax.report import draw
+
+_LARGEST_PICTURE = 4096
+
+
+def find_inputs(paths: Sequence[Path], out: Path) -> dict[str, Path]:
+    """The images by name, without any that an earlier call drew."""
+    drawn = set(map(files.absolute, ledger.products(out / ledger.DETECTIONS)))
+    # A shell's `*` matches the output folder too, once it is there.
+    wanted = [p for p in paths if p.resolve() != out.resolve() or _holds_images(p)] or paths
+    if images := find_images(wanted, skip=drawn):
+        return images
+    raise InputError(f"{paths[0]}: is only what an earlier call drew; give the original images")
+
+
+def predict_files(
+    detector: Detector,
+    images: Mapping[str, Path],
+    out: Path,
+    format: str,
+    min_score: float | None,
+    pictures: bool,
+    on_progress: Callable[[float], object],
+    workdir: Path | None = None,
+) -> tuple[list[Sample], list[str]]:
+    """The images that were done, and a message for each that was not.
+
+    A picture of earlier results is drawn again, with or without `pictures`. `workdir` is the
+    detector's, and is noted for scoring.
+    """
+    min_score = detector.config.detect.confident if min_score is None else min_score
+    settings = recipe(detector.identity(), min_score)
+    destination = Destination(out, ledger.DETECTIONS, images.values())
+    run = (str(workdir.resolve()), ledger.digest(workdir / runs.WEIGHTS)) if workdir else ()
+    writer = ResultWriter(
+        destination, images, Maker(list(detector.classes), *run), format, settings
+    )
+    drawn = {name for name in images if pictures or _has_picture(destination, name)}
+    destination.check(sorted(map(_picture_name, drawn)))
+    problems = _off_the_map(images) if format == "geojson" else {}
+    wanted = {name: path for name, path in images.items() if name not in problems}
+    done: dict[str, Sample] = {}
+    stream = detect(detector, wanted, min_score, destination, on_progress, problems.__setitem__)
+    with destination, contextlib.closing(stream):
+        writer.start()
+        for name, found in stream:
+            image, picture = {name: images[name]}, _picture_name(name)
+            size = read_header(images[name]).size
+            sample = Sample(name, images[name], size, detections_to_objects(found))
+            try:
+                writer.add(sample)
+                if name in drawn and not destination.holds(picture, image, settings):
+                    destination.write(picture, _picture(detector, sample, found), image, settings)
+                done[name] = sample
+            except InputError as error:  # such as boxes that cannot be placed on the globe
+                problems[name] = error
+        samples = [done[name] for name in images if name in done]
+        writer.finish(samples)
+    return samples, [str(problems[name]) for name in images if name in problems]
+
+
+def detect(
+    detector: Detector,
+    images: Mapping[str, Path],
+    min_score: float,
+    destination: Destination,
+    on_progress: Callable[[float], object],
+    on_error: Callable[[str, Exception], object] | None = None,
+) -> Generator[tuple[str, Detections]]:
+    """Each image's detections: first those that the destination has kept, then the others."""
+    settings, origins = recipe(detector.identity(), min_score), destination.origins
+    recipes = {name: recipe(settings, origins[image].digest) for name, image in images.items()}
+    new = []
+    for name in images:
+        if kept := destination.progress.get(name, recipes[name]):
+            yield name, Detections(*kept)
+            on_progress(1)
+        else:
+            new.append(name)
+    report = (lambda index, error: on_error(new[index], error)) if on_error else None
+    stream = detector.stream([images[name] for name in new], min_score, on_progress, report)
+    with contextlib.closing(stream):
+        for index, found in stream:
+            destination.progress.put(new[index], recipes[new[index]], found)
+            yield new[index], found
+
+
+def _holds_images(folder: Path) -> bool:
+    return not folder.is_dir() or any(map(files.is_image, files.walk(folder)))
+
+
+def _off_the_map(images: Mapping[str, Path]) -> dict[str, Exception]:
+    """Why each image that has no place on a map has none."""
+    reasons: dict[str, Exception] = {}
+    for name, path in images.items():
+        try:
+            geojson.pixels_to_degrees(path)
+        except InputError as error:
+            reasons[name] = error
+    return reasons
+
+
+def _picture_name(name: str) -> str:
+    return f"{ledger.PICTURES}{name}.jpg"
+
+
+def _has_picture(destination: Destination, name: str) -> bool:
+    return destination.ledger.current(_picture_name(name)) is not None
+
+
+def _picture(detector: Detector, sample: Sample, found: Detections) -> bytes:
+    zoom = min(_LARGEST_PICTURE / max(sample.size), 1)
+    return draw.encode(draw_detections(detector, sample, found, zoom), ".jpg")
+
+
+def draw_detections(
+    detector: Detector, sample: Sample, found: Detections, zoom: float
+) -> draw.Image:
+    size = max(round(sample.size[0] * zoom), 1), max(round(sample.size[1] * zoom), 1)
+    with open_image(sample.image, detector.scaling) as raster:
+        image = raster.read(size=size)
+    boxes = found.boxes * [zoom, zoom, zoom, zoom, 1]
+    return draw.draw_boxes(image, boxes, found.labels, detector.classes, found.scores)

@@ -1,0 +1,102 @@
+"""Detection on a batch of tiles, as one pure function with fixed shapes."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, UInt8
+
+from bghr_jax.config import Config, DetectConfig
+from bghr_jax.geometry import box_to_hbox, canonical, hbox_to_box, nms_fixed
+from bghr_jax.inference.candidates import Found, map_real_rows, refine_by_votes
+from bghr_jax.models import Network, Variables
+from bghr_jax.models.anchor_points import Grid
+from bghr_jax.supervision import Method, build_method
+
+_CORRECTOR_SHARE = 0.7  # of the score's geometric mean; the rest is the dense head's
+_CPU_BLOCK, _GPU_BLOCK = 128, 1024  # candidates corrected at once
+
+
+@dataclasses.dataclass(frozen=True)
+class TileDetector:
+    config: Config
+    classes: tuple[str, ...]
+
+    def __call__(self, variables: Variables, tiles: UInt8[Array, "b h w 3"]) -> Found:
+        method, settings = build_method(self.config.method), self.config.detect
+        angle_free = jnp.array(np.isin(self.classes, self.config.method.angle_free or ()))
+        propose = functools.partial(self._propose, method, variables)
+        found = _flip_augmented(propose, tiles) if settings.mirror else propose(tiles)
+        straight = method.coder.straighten(found.boxes)
+        boxes = jnp.where(angle_free[found.labels][..., None], straight, found.boxes)
+        suppress = jax.vmap(functools.partial(_suppress, settings=settings))
+        found = suppress(found._replace(boxes=boxes))
+        hulls = hbox_to_box(box_to_hbox(found.boxes))
+        boxes = jnp.where(angle_free[found.labels][..., None], hulls, found.boxes)
+        return found._replace(boxes=canonical(boxes))
+
+    def _propose(
+        self, method: Method, variables: Variables, tiles: UInt8[Array, "b h w 3"]
+    ) -> Found:
+        """The best cells' boxes, after the corrector's second look if the network has one."""
+        settings = self.config.detect
+        network = method.network(self.config.network, len(self.classes))
+        apply: Any = functools.partial(network.apply, variables)
+        logits, raw, maps = apply(tiles)
+        grid = Grid.of(tiles.shape[2], network.config.strides, height=tiles.shape[1])
+        scores = jax.nn.sigmoid(logits)
+        scores = jnp.where(scores > settings.min_probability, scores, 0)
+        if method.coder.centerness:
+            scores *= jax.nn.sigmoid(raw[..., -1:])
+        per_cell = min(settings.corrected_share, 1) if network.corrects else len(self.classes)
+        count = int(per_cell * len(grid.points))
+        best = functools.partial(_candidates, count=max(min(count, settings.candidates), 1))
+        found = jax.vmap(best)(method.coder.decode(raw, grid), scores)
+        if not network.corrects:
+            return found
+        return _corrected(functools.partial(apply, maps, method=Network.correct), found)
+
+
+def _corrected(correct: Callable[[Array], tuple[Array, Array]], found: Found) -> Found:
+    """The candidates of each tile are best first, so the work stops at the padding."""
+
+    def look_again(rows: Int[Array, " block"]) -> Float[Array, "block b 6"]:
+        logits, boxes = correct(canonical(found.boxes[:, rows]))
+        again = jax.nn.sigmoid(jnp.take_along_axis(logits, found.labels[:, rows, None], -1))
+        return jnp.concatenate([boxes, again], axis=-1).swapaxes(0, 1)
+
+    padding = jnp.concatenate([found.boxes, found.scores[..., None]], axis=-1).swapaxes(0, 1)
+    block = min(_CPU_BLOCK if jax.default_backend() == "cpu" else _GPU_BLOCK, len(padding))
+    real = (found.scores > 0).sum(-1).max()
+    seen = map_real_rows(look_again, padding, real, block).swapaxes(0, 1)
+    scores = found.scores ** (1 - _CORRECTOR_SHARE) * seen[..., 5] ** _CORRECTOR_SHARE
+    return Found(seen[..., :5], scores, found.labels)
+
+
+def _flip_augmented(propose: Callable[[Array], Found], tiles: UInt8[Array, "b h w 3"]) -> Found:
+    """Test-time augmentation: a tile's candidates, and those of it flipped left to right."""
+    count, _, width, _ = tiles.shape
+    found = propose(jnp.concatenate([tiles, tiles[:, :, ::-1]]))
+    back = found.boxes[count:] * jnp.array([-1, 1, 1, 1, -1]) + jnp.array([width, 0, 0, 0, 0])
+    found = found._replace(boxes=jnp.concatenate([found.boxes[:count], back]))
+    return jax.tree.map(lambda x: jnp.concatenate([x[:count], x[count:]], axis=1), found)
+
+
+def _candidates(
+    boxes: Float[Array, "cells 5"], scores: Float[Array, "cells classes"], count: int
+) -> Found:
+    scores *= (boxes[:, 2:4] > 0).all(-1, keepdims=True)
+    best, places = jax.lax.top_k(scores.ravel(), count)
+    cells, labels = jnp.divmod(places, scores.shape[1])
+    return Found(boxes[cells], best, labels)
+
+
+def _suppress(found: Found, settings: DetectConfig) -> Found:
+    keep = nms_fixed(found.boxes, found.scores, settings.nms_iou, found.labels)
+    scores, rows = jax.lax.top_k(found.scores * keep, min(settings.most_boxes, len(keep)))
+    kept = Found(found.boxes[rows], scores, found.labels[rows])
+    return kept if settings.refine == "none" else refine_by_votes(kept, found, settings.refine)

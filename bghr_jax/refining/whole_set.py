@@ -1,0 +1,184 @@
+"""A whole data set with its labels refined, written out with what is needed to review it."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Callable, Generator, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from bghr_jax import geometry, refining
+from bghr_jax.data import files
+from bghr_jax.data.formats.shapes import class_numbers
+from bghr_jax.data.images import PixelScaling, open_image
+from bghr_jax.data.output import ledger
+from bghr_jax.data.output.destination import Destination
+from bghr_jax.data.output.labels import check_labels_output, label_files, write_labels
+from bghr_jax.data.output.ledger import PICTURES
+from bghr_jax.data.output.progress import recipe
+from bghr_jax.data.records import Dataset, Sample
+from bghr_jax.inference import image_files
+from bghr_jax.inference.detector import Detector
+from bghr_jax.refining import Hints, Refined
+from bghr_jax.refining.hints import hints_for
+from bghr_jax.report import draw
+from bghr_jax.report.pages import review_page
+
+CONFIDENCES, REVIEW = "confidence.jsonl", "review.html"
+_PICTURE_SIDE = 1280
+
+
+def hold_degenerate(sample: Sample) -> Sample:
+    """Marks polygons with no area to be left alone: the hull of a slanted line looks sound."""
+    objects = sample.objects
+    ignore = objects.ignore | (geometry.polygon_area(objects.quads) < 1e-6)
+    return dataclasses.replace(sample, objects=dataclasses.replace(objects, ignore=ignore))
+
+
+def unknown_classes(
+    samples: Sequence[Sample], classes: Sequence[str], known: Sequence[str]
+) -> list[str]:
+    """Those of the `classes` that have labels to refine, and are not among the `known`."""
+    used = {label for s in samples for label in s.objects.labels[~s.objects.ignore].tolist()}
+    numbers = class_numbers(classes, known)
+    return [classes[label] for label in sorted(used) if numbers[label] < 0]
+
+
+def checked_output(
+    dataset: Dataset, out: Path, format: str, inputs: Sequence[Path | None]
+) -> Destination:
+    """Raises if the output would lie in the data, or replace the user's files or another set's."""
+    images = {sample.image for split in dataset.splits.values() for sample in split}
+    destination = Destination(out, ledger.LABELS, images)
+    check_labels_output(dataset, destination, format, inputs, [CONFIDENCES, REVIEW])
+    return destination
+
+
+def find_hints(
+    detector: Detector,
+    samples: Sequence[Sample],
+    classes: Sequence[str],
+    destination: Destination,
+    on_progress: Callable[[float], object],
+) -> Hints:
+    """What `detector_hints` gives, from detections that the destination keeps."""
+    own = class_numbers(classes, detector.classes)
+    objects = {f"detected/{sample.name}": sample.objects for sample in samples}
+    images = {name: sample.image for name, sample in zip(objects, samples, strict=True)}
+    stream = image_files.detect(detector.for_hints(), images, 0, destination, on_progress)
+    with contextlib.closing(stream):
+        hints = {n: hints_for(objects[n].hboxes, own[objects[n].labels], one) for n, one in stream}
+    return [hints[name] for name in objects]
+
+
+def upgrade(
+    dataset: Dataset,
+    samples: Sequence[Sample],
+    scaling: PixelScaling,
+    hints: Hints | None,
+    destination: Destination,
+    format: str,
+    on_progress: Callable[[int], object],
+) -> list[Refined]:
+    """Refines and writes `samples`, which are the data set's images, each once."""
+    given = {sample.image: sample for split in dataset.splits.values() for sample in split}
+    by_index: dict[int, Refined] = {}
+    wanted = {*label_files(dataset, format), CONFIDENCES, REVIEW}
+    outdated = [n for n in destination.ledger.names() if not (n in wanted or _is_picture(n))]
+
+    def finished() -> Iterator[Sample]:
+        for index, result in stream:
+            if not by_index:  # only now is there something to take their place
+                destination.remove(outdated)
+            by_index[index] = result
+            yield _with_boxes(given[samples[index].image], result)
+            on_progress(1)
+
+    with contextlib.closing(_refine(samples, scaling, hints, destination)) as stream:
+        write_labels(dataset, finished(), destination, format)
+    results = [by_index[index] for index in range(len(samples))]
+    lines = (
+        {"image": str(sample.image), "confidence": result.confidence.round(3).tolist()}
+        for sample, result in zip(samples, results, strict=True)
+    )
+    destination.write(CONFIDENCES, "".join(json.dumps(line) + "\n" for line in lines))
+    boxes, confidences = [r.boxes for r in results], [r.confidence for r in results]
+    destination.write(REVIEW, review_page(samples, boxes, confidences, dataset.classes, scaling))
+    return results
+
+
+def has_pictures(destination: Destination) -> bool:
+    return any(map(_is_picture, destination.ledger.present()))
+
+
+def write_pictures(
+    samples: Sequence[Sample],
+    results: Sequence[Refined],
+    classes: Sequence[str],
+    scaling: PixelScaling,
+    destination: Destination,
+) -> None:
+    """Each image before and after, numbered from the one with the least confident box."""
+    pairs = [pair for pair in zip(samples, results, strict=True) if pair[1].confidence.any()]
+    pairs.sort(key=lambda pair: pair[1].confidence[pair[1].confidence > 0].min())
+    names = [
+        f"{PICTURES}{rank:0{len(str(len(pairs)))}}-{files.safe_name(sample.name)}.jpg"
+        for rank, (sample, _) in enumerate(pairs, 1)
+    ]
+    destination.check(names)
+    for name, (sample, result) in zip(names, pairs, strict=True):
+        image, objects = {sample.name: sample.image}, sample.objects
+        made_by = recipe(classes, scaling, objects.hboxes, objects.labels, *result)
+        if not destination.holds(name, image, made_by):
+            picture = _before_and_after(sample, result, classes, scaling)
+            destination.write(name, draw.encode(picture, ".jpg"), image, made_by)
+    destination.remove(set(filter(_is_picture, destination.ledger.names())).difference(names))
+
+
+def _is_picture(name: str) -> bool:
+    return name.startswith(PICTURES) and name.count("/") == 1
+
+
+def _refine(
+    samples: Sequence[Sample], scaling: PixelScaling, hints: Hints | None, destination: Destination
+) -> Generator[tuple[int, Refined]]:
+    """The results that the destination has kept, then the others.
+
+    Classes are learnt from the whole set, so any change to it calls for all its boxes again.
+    """
+    images = [destination.origins[sample.image].digest for sample in samples]
+    labels = (c for s in samples for c in (s.objects.hboxes, s.objects.labels, s.objects.ignore))
+    made_by, progress = recipe(images, scaling, *labels, *(hints or ())), destination.progress
+    done = set()
+    for index in range(len(samples)):
+        if kept := progress.get(f"refined/{index}", made_by):
+            done.add(index)
+            yield index, Refined(*kept)
+    with contextlib.closing(refining.stream_samples(samples, scaling, hints, done)) as tasks:
+        for results in tasks:
+            for index, result in results.items():
+                progress.put(f"refined/{index}", made_by, result)
+            yield from results.items()
+
+
+def _with_boxes(sample: Sample, result: Refined) -> Sample:
+    found = result.confidence[:, None, None] > 0
+    quads = np.where(found, geometry.box_to_quad(result.boxes), sample.objects.quads)
+    return dataclasses.replace(sample, objects=dataclasses.replace(sample.objects, quads=quads))
+
+
+def _before_and_after(
+    sample: Sample, result: Refined, classes: Sequence[str], scaling: PixelScaling
+) -> draw.Image:
+    zoom = min(_PICTURE_SIDE / max(sample.size), 1)
+    width, height = (max(round(side * zoom), 1) for side in sample.size)
+    with open_image(sample.image, scaling) as raster:
+        image = raster.read(size=(width, height))
+    labels, scale = sample.objects.labels, np.array([zoom] * 4 + [1])
+    before = geometry.hbox_to_box(sample.objects.hboxes) * scale
+    panels = [
+        draw.draw_boxes(image, before, labels, classes),
+        draw.draw_boxes(image, result.boxes * scale, labels, classes, result.confidence),
+    ]
+    return draw.contact_sheet(panels)

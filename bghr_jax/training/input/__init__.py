@@ -1,0 +1,1 @@
+"""The input pipeline: tiles, their cache, sampling and batches."""

@@ -1,0 +1,111 @@
+import json
+
+import cv2
+import numpy as np
+import pytest
+
+from bghr_jax import geometry
+from bghr_jax.commands import main
+from bghr_jax.data.reading import read_dataset
+from tests.refining.painting import boxes_on_grid, iou, paint
+
+CLASSES = ("ship", "car")
+
+
+def rows_of(quads, flags):
+    return "".join(
+        f"{' '.join(f'{v:.2f}' for v in quad.ravel())} {CLASSES[row % 2]} {flag}\n"
+        for row, (quad, flag) in enumerate(zip(quads, flags, strict=True))
+    )
+
+
+@pytest.fixture
+def truth(tmp_path, monkeypatch):
+    """Lays out `data`: a clear image and a faint one, with horizontal labels in DOTA's text."""
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    boxes = boxes_on_grid(rng, 4)
+    upright = geometry.box_to_quad(geometry.hbox_to_box(geometry.box_to_hbox(boxes)))
+    for folder in ("images", "labelTxt"):
+        (tmp_path / "data" / folder).mkdir(parents=True)
+    for name, contrast in (("clear", 120), ("faint", 4)):
+        cv2.imwrite(f"data/images/{name}.png", paint(rng, boxes, contrast=contrast))
+        (tmp_path / f"data/labelTxt/{name}.txt").write_text(rows_of(upright, [1] + [0] * 15))
+    return boxes
+
+
+def refine(*options, data="data", out="out"):
+    return main(["refine", "--data", str(data), "--out", str(out), *map(str, options)])
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("format", ["dota", "yolo-obb", "coco"])
+def test_writes_one_box_for_each_label_and_leaves_the_input_alone(truth, tmp_path, format):
+    before = contents(tmp_path / "data")
+    assert refine("--format", format) == 0
+    assert contents(tmp_path / "data") == before
+    written = read_dataset(tmp_path / "out")
+    objects = next(s for s in next(iter(written.splits.values())) if s.name == "clear").objects
+    assert iou(geometry.quad_to_box(objects.quads), truth).min() > 0.8
+    assert [written.classes[label] for label in objects.labels] == [*CLASSES] * 8
+    if format != "yolo-obb":  # which has no flags
+        assert objects.difficult.tolist() == [True] + [False] * 15
+
+
+def test_a_degenerate_box_passes_through_in_its_place(truth, tmp_path, capsys):
+    labels, line = tmp_path / "data/labelTxt/clear.txt", [10, 10, 30, 30, 30, 30, 10, 10]
+    labels.write_text(f"{' '.join(map(str, line))} car 0\n{labels.read_text()}")
+    assert refine() == 0
+    first, *others = (tmp_path / "out/labelTxt/clear.txt").read_text().splitlines()
+    assert list(map(float, first.split()[:8])) == line and len(others) == 16
+    assert "Passed through unchanged: 1" in capsys.readouterr().out
+
+
+def test_review_starts_with_the_least_confident(truth, tmp_path):
+    for _ in range(2):  # a repeat replaces its own output
+        assert refine("--draw") == 0
+    pictures = sorted((tmp_path / "out/pictures").iterdir())
+    assert [path.name for path in pictures] == ["1-faint.jpg", "2-clear.jpg"]
+    height, width, _ = cv2.imread(str(pictures[0])).shape
+    assert width >= 2 * height
+    lines = (tmp_path / "out/confidence.jsonl").read_text().splitlines()
+    clear, faint = (json.loads(line)["confidence"] for line in lines)
+    assert len(clear) == len(faint) == 16 and np.mean(clear) > np.mean(faint) + 0.05
+    assert "ship" in (tmp_path / "out/review.html").read_text()
+
+
+def test_never_writes_into_the_data_or_over_a_correction(truth, tmp_path, capsys):
+    assert refine(out="data/refined") == 2 and not (tmp_path / "data/refined").exists()
+    assert "inside the data" in capsys.readouterr().err
+    assert refine() == 0
+    corrected = tmp_path / "out/labelTxt/clear.txt"
+    corrected.write_text("")
+    assert refine() == 2 and not corrected.read_text()
+    assert "clear.txt" in capsys.readouterr().err
+
+
+def test_a_missing_run_is_named(truth, capsys):
+    assert refine("--workdir", "nowhere") == 2
+    assert "nowhere" in capsys.readouterr().err
+
+
+def test_a_run_helps_with_its_own_classes_only(truth, tiny_config, tiny_run, tmp_path, capsys):
+    assert refine("--workdir", tiny_run) == 0
+    assert "was not trained on" in capsys.readouterr().err
+    assert refine(out="alone") == 0
+    helped, alone = (
+        (tmp_path / out / "labelTxt/faint.txt").read_text() for out in ("out", "alone")
+    )
+    assert helped == alone
+
+    scenes = tiny_config.data.path
+    assert refine("--workdir", tiny_run, data=scenes, out="helped") == 0
+    assert refine(data=scenes, out="unhelped") == 0
+    given, helped, alone = (
+        geometry.quad_to_box(np.vstack([s.objects.quads for s in read_dataset(path).splits["val"]]))
+        for path in (scenes, "helped", "unhelped")
+    )
+    assert not np.array_equal(helped, alone) and iou(helped, given).mean() > 0.88
