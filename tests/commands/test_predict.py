@@ -154,7 +154,7 @@ def test_an_image_far_larger_than_any_in_training_is_not_shrunk_to_fit(predict, 
     assert "tiled as scenes: b." in capsys.readouterr().err
     as_a_scene = len(rows("out/labelTxt/b.txt"))
     assert predict("--config.tiling.fit=128", "--config.tiling.image_sides=") == 0
-    assert "tiled as scenes" not in capsys.readouterr().err
+    assert not capsys.readouterr().err
     assert len(rows("out/labelTxt/b.txt")) != as_a_scene
     assert predict() == 0 and "add --config.tiling.fit=128" in capsys.readouterr().err
 

@@ -74,16 +74,7 @@ def test_a_trained_run_with_its_corrector(tiny_run, tmp_path, format):
     assert main(["export", "--workdir", str(tiny_run), "--out", str(out)]) == 0
     detector = load(tiny_run)
     outputs, facts = RUNTIMES[format](out.read_bytes(), PICTURE)
-    # Rounding may put a box on the other side of a threshold, so one is allowed to differ.
-    ours, theirs = (
-        np.column_stack([boxes / 0.02, scores / 1e-3, labels * 2])[scores > 0]
-        for boxes, scores, labels in (
-            detector.predict(PICTURE, min_score=0),
-            (o[0] for o in outputs),
-        )
-    )
-    same = abs(ours[:, None] - theirs).max(-1) <= 1
-    assert same.any(1).sum() >= max(len(ours) - 1, len(theirs) - 1, 3)
+    assert_same(outputs, detector.predict(PICTURE, min_score=0))
     assert facts["classes"] == list(detector.classes) and facts["tiling"]["size"] == 128
 
 

@@ -12,4 +12,4 @@ def test_an_oblong_image_and_its_mirror_image_get_mirrored_boxes_on_the_objects(
     back = flipped.boxes * [-1, 1, 1, 1, -1] + [192, 0, 0, 0, 0]
     np.testing.assert_allclose(flipped.scores, found.scores, atol=1e-3)
     assert (geometry.rotated_iou(back, found.boxes) > 0.99).all()
-    assert geometry.rotated_iou(found.boxes[:, None], truth).max() > 0.5
+    assert geometry.rotated_iou(found.boxes[0], truth).max() > 0.5

@@ -10,24 +10,19 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from jax.flatten_util import ravel_pytree
 
 from benchmarks import kills
 from bghr_jax import commands, runs
 from tests.training import probes
 
 
-def assert_same_run(workdir, unbroken, since=0):
-    """Sums over devices round differently. Many steps later, that may change a choice of cells."""
+def assert_same_run(workdir, unbroken):
+    """Sums over devices round differently, and nothing else differs."""
     ours, theirs = kills.outcome(workdir)[2], kills.outcome(unbroken)[2]
     for our_row, their_row in zip(ours, theirs, strict=True):
-        assert our_row.keys() == their_row.keys()
-        smooth = [name for name in our_row if name.startswith(("loss", "watch/gradient"))]
-        for name in smooth if our_row["step"] <= since + 5 else {"loss"} & {*smooth}:
-            tolerance = 2e-3 if our_row["step"] <= since + 5 else 0.1
-            assert our_row[name] == pytest.approx(their_row[name], rel=tolerance, abs=1e-5)
-    ours, theirs = (ravel_pytree(runs.read_weights(path))[0] for path in (workdir, unbroken))
-    assert np.median(abs(ours - theirs)) < 2e-3
+        assert our_row == pytest.approx(their_row, rel=2e-3, abs=1e-5)
+    close = partial(np.testing.assert_allclose, atol=2e-3)
+    jax.tree.map(close, runs.read_weights(workdir), runs.read_weights(unbroken))
 
 
 def test_a_run_moves_to_two_devices(unbroken, halfway, data, tmp_path, monkeypatch):
@@ -36,7 +31,7 @@ def test_a_run_moves_to_two_devices(unbroken, halfway, data, tmp_path, monkeypat
     process.join()
     said = (tmp_path / "output.txt").read_text()
     assert process.exitcode == 0 and "Resuming at step 15" in said and "2 x cpu" in said, said
-    assert_same_run(halfway, unbroken, since=15)
+    assert_same_run(halfway, unbroken)
 
 
 def test_a_batch_that_does_not_divide_names_the_override(train, monkeypatch):
