@@ -40,12 +40,12 @@ _SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 _KILLED_IN = "killed in: "
 _PHASES = {  # the innermost of these functions names a moment
     "fill": "cutting tiles",
-    "first_pseudo_labels": "seeding",
+    "first_pseudo_labels": "refining",
     "restore": "restoring",
     "save": "checkpointing",
     "_train_row": "training",
     "_validate": "scoring",
-    "_relabel": "reseeding",
+    "_relabel": "refining again",
     "close_run": "closing",
 }
 

@@ -37,7 +37,7 @@ def test_an_overridden_setting_is_no_longer_automatic():
         ("--config.train.steps 5", "write --config.train.steps=VALUE"),
         ("--config.train.steps=many", "train.steps must be a whole number or none, not 'many'"),
         ("--config.train.batch_size=none", "train.batch_size must be a whole number"),
-        ("--config.train.optimiser=adam", "must be adamw or sgd, not 'adam'"),
+        ("--config.train.optimiser=adam", "must be adamw or muon or sgd, not 'adam'"),
         ("--config.tiling.scales=big", "must be a list such as a,b, each a number"),
         ("--config.augment.turn=maybe", "must be true or false"),
         ("--config.train.learning_rate=inf", "train.learning_rate must be finite"),

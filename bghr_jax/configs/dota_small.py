@@ -1,10 +1,29 @@
-"""BGHR on DOTA from ImageNet weights, cut down in network, crop and steps to run on a CPU."""
+"""BGHR on DOTA from ImageNet weights, cut down in network, crop and steps to run on a CPU.
+
+Its rows are the paper's main comparisons, at equal steps.
+"""
+
+from typing import Any
 
 from bghr_jax.config import Config, override
 from bghr_jax.configs import dota, small
+from bghr_jax.configs._rows import H2RBOX, KO, Row, config_of
+
+_CHANGES: dict[str, dict[str, Any]] = {
+    "fcos": {"method.name": "fcos", "method.angle_free": ()},
+    "h2rbox": H2RBOX,
+    "h2rbox-v2": {"method.name": "h2rbox-v2"},
+    "no-afsm": H2RBOX | {"method.form": "long-side"},
+    "ko": KO,
+    "pm": {},
+    "printed": {"method.form": "printed"},
+}
+ROWS = {name: Row("dota_small", changes, {}) for name, changes in _CHANGES.items()}
 
 
-def get_config() -> Config:
+def get_config(row: str = "") -> Config:
+    if row:
+        return config_of(ROWS, row)
     paper = dota.get_config()
     changes = {
         "data.path": paper.data.path,

@@ -18,8 +18,8 @@ _OURS: dict[str, dict[str, Any]] = {
     "direct": H2RBOX | _DIRECT,
     "direct-ko": _DIRECT | KO,
     "direct-pm": _DIRECT,
-    "location": {"method.minimum": "location"},
-    "crop": {"method.crop": True},
+    "location": {"method.form": "printed", "method.minimum": "location"},
+    "crop": {"method.form": "printed", "method.crop": True},
     "h2rbox-v2": {"method.name": "h2rbox-v2"},
     "fcos": {"method.name": "fcos"},
 }

@@ -10,6 +10,7 @@ ROWS = {
     "eq13": Row("dota", H2RBOX | {"method.form": "printed"}, scores(38.20, 69.63, 35.64)),
     "afsm": Row("dota", {"method.form": "h2rbox"}, scores(38.61, 69.82, 36.52)),
     "bghr": table2.ROWS["bghr"],
+    "printed": Row("dota", {"method.form": "printed"}, table2.ROWS["bghr"].paper),
 }
 
 

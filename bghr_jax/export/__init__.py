@@ -21,6 +21,8 @@ from bghr_jax.inference.tile_detector import TileDetector
 from bghr_jax.models import portable_convolutions
 from bghr_jax.models.network import MEAN_COLOUR
 
+_TILING_FACTS = ("size", "overlap", "scales", "least_side", "fit")
+
 
 def to_onnx(detector: Detector) -> bytes:
     """A model of standard operators. Its metadata holds the facts, each as JSON."""
@@ -77,7 +79,7 @@ def _facts(detector: Detector) -> dict[str, Any]:
     return {
         "classes": detector.classes,
         "scaling": dataclasses.asdict(scaling),
-        "tiling": {name: getattr(tiling, name) for name in ("size", "overlap", "scales", "fit")},
+        "tiling": {name: getattr(tiling, name) for name in _TILING_FACTS},
         "padding": padding.tolist(),
         "min_score": detector.config.detect.confident,
     }

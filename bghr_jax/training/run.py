@@ -21,8 +21,7 @@ from bghr_jax.inference.detector import Detector
 from bghr_jax.metrics import Scores
 from bghr_jax.runs import requested
 from bghr_jax.supervision import build_method
-from bghr_jax.training import hosts, validation
-from bghr_jax.training.auto_settings import new_run
+from bghr_jax.training import auto_settings, hosts, validation
 from bghr_jax.training.display import Display
 
 _NAMING_CLASSES = ("data.classes", "method.angle_free")
@@ -48,7 +47,7 @@ def train(config: Config, workdir: Path, display: Display) -> tuple[Detector, So
         begun = begun_run(workdir, config, sources, identity)
         if begun and begun != runs.read_run(workdir):
             runs.write_run(workdir, begun)  # later commands look for the data where it now lies
-        run = begun or new_run(config, sources, identity)
+        run = begun or auto_settings.new_run(config, sources, identity)
         return [runs.encode_run(run), bool(begun), runs.has_finished(workdir)]
 
     with claim(workdir):

@@ -35,8 +35,14 @@ def test_kills_in_every_phase_change_nothing(unbroken, data, own_tiles, tmp_path
         ("bghr_jax.training.checkpoints:Recorder.log", 4, signal.SIGTERM, 143, "Stopped at step 5"),
         ("orbax.checkpoint:PyTreeCheckpointHandler.finalize", 1, signal.SIGKILL, -9, "step 5:"),
         ("bghr_jax:refining.refine_samples", 1, signal.SIGINT, 130, "Resuming at step 5:"),
-        ("bghr_jax:evaluation.write_picture", 1, signal.SIGKILL, -9, "Resuming at step 15:"),
-        ("bghr_jax:evaluation.write_picture", 2, signal.SIGKILL, 0, "already finished"),
+        (
+            "bghr_jax.inference.evaluation:write_picture",
+            1,
+            signal.SIGKILL,
+            -9,
+            "Resuming at step 15:",
+        ),
+        ("bghr_jax.inference.evaluation:write_picture", 2, signal.SIGKILL, 0, "already finished"),
     ]:
         kill = partial(kills.signal_at_call, function, call, number)
         process = kills.start(argv, output, probes.keep_tiles_on_disk, kill)
@@ -63,7 +69,7 @@ def test_a_finished_run_says_so_and_only_notes_where_its_data_went(train, finish
 
 def test_the_run_records_what_made_it(unbroken):
     record = json.loads((unbroken / runs.RECORD).read_text())
-    assert record["format"] == 1 and record["config"]["seed"] == 0
+    assert record["format"] == 2 and record["config"]["seed"] == 0
     assert record["config"]["auto"] == [] and record["requested"]["tiling.fit"] == "automatic"
     assert len(record["fingerprint"]) == 64 and {"jax", "bghr-jax"} <= record["versions"].keys()
     rows = [row for row in runs.read_history(unbroken) if "loss" in row]

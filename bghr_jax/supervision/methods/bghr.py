@@ -13,8 +13,9 @@ from bghr_jax.supervision.methods import h2rbox
 
 def build(config: MethodConfig) -> Method:
     radius = 1.45 if config.radius is None else config.radius
+    form = config.form or ("printed" if config.minimum == "location" else "long-side")
     return replace(
-        h2rbox.build(replace(config, form=config.form or "long-side")),
+        h2rbox.build(replace(config, form=form)),
         positives=partial(
             mine.afsm, radius=radius, reach=config.reach, alpha=config.alpha, beta=config.beta
         ),

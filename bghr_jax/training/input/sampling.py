@@ -44,7 +44,7 @@ def balanced_visits(
         sought &= _best_scales(sides, scales[tile.sample]) == tile.tile.scale
         for label in np.unique(objects.labels[sought]).tolist():
             visits[label].append(Visit(number, sought & (objects.labels == label)))
-        if tile.cut.all():
+        if (tile.cut | objects.ignore).all():
             visits[-1].append(Visit(number, sought))
     empty = visits.pop(-1, [])
     most = max(map(len, visits.values()), default=0)
