@@ -34,6 +34,7 @@ _BATCH_PIXELS = 16 * 192**2
 _MUON_PIXELS = 8 * 192**2  # in a smaller batch, Muon costs as much as the network
 _FEW_OBJECTS, _MANY_OBJECTS = 500, 3500
 _BALANCE = 0.5
+_CHOSEN_LATER = ("augment.upright_share", "method.angle_free")
 _PIXELS_OF_AN_OBJECTS_CELLS = 10 * 8**2
 _NEAR_AXIS = math.radians(10)
 
@@ -84,7 +85,9 @@ def plan(config: Config, samples: Sequence[Sample], accelerated: bool, devices: 
         config = choose(config, {"augment.balance": _BALANCE, "method.balance": _BALANCE})
     if accelerated:
         config = choose(config, _LARGER_NETWORK)
-    return _choose_optimiser(_choose_schedule(config, len(sides), accelerated, devices))
+    config = _choose_optimiser(_choose_schedule(config, len(sides), accelerated, devices))
+    # The rest keep the preset's values, but for those that need the pixels.
+    return choose(config, {k: v for k, v in flatten(config).items() if k not in _CHOSEN_LATER})
 
 
 def _scale(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -31,8 +32,9 @@ def better_pseudo_labels(
     detector: Detector, samples: Sequence[Sample], display: Display
 ) -> PseudoLabels:
     """The swarm's boxes when it has the detector's answers as hints."""
+    with display.bar("Detecting", len(samples) / jax.process_count()) as advance:
+        hints = detector_hints(detector, samples, detector.classes, advance)
     with display.bar("Refining again", len(samples)) as advance:
-        hints = detector_hints(detector, samples, detector.classes)
         return hosts.from_leader(
             lambda: _joined(refining.refine_samples(samples, detector.scaling, hints, advance))
         )

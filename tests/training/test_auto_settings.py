@@ -39,6 +39,13 @@ def test_a_dense_tile_has_room_for_all_its_candidates():
     assert sparse.detect.corrected_share < 0.2 and dense.detect.corrected_share > 0.6
 
 
+def test_every_choice_that_the_labels_allow_is_made():
+    assert planned([labelled((800, 800), [50])]).auto == (
+        "augment.upright_share",
+        "method.angle_free",
+    )
+
+
 def test_epochs_take_the_place_of_chosen_steps():
     assert planned([labelled((800, 800), [50])], {"train.epochs": 2}).train.steps is None
 

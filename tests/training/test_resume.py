@@ -36,13 +36,13 @@ def test_kills_in_every_phase_change_nothing(unbroken, data, own_tiles, tmp_path
         ("orbax.checkpoint:PyTreeCheckpointHandler.finalize", 1, signal.SIGKILL, -9, "step 5:"),
         ("bghr_jax:refining.refine_samples", 1, signal.SIGINT, 130, "Resuming at step 5:"),
         (
-            "bghr_jax.inference.evaluation:write_picture",
+            "bghr_jax.inference:evaluation.write_picture",
             1,
             signal.SIGKILL,
             -9,
             "Resuming at step 15:",
         ),
-        ("bghr_jax.inference.evaluation:write_picture", 2, signal.SIGKILL, 0, "already finished"),
+        ("bghr_jax.inference:evaluation.write_picture", 2, signal.SIGKILL, 0, "already finished"),
     ]:
         kill = partial(kills.signal_at_call, function, call, number)
         process = kills.start(argv, output, probes.keep_tiles_on_disk, kill)
