@@ -6,7 +6,7 @@ python -m benchmarks.refine DATA --rows hrsc --workdir RUN      with a trained d
 python -m benchmarks.refine DATA --grids          the swarm against grids of equal cost
 python -m benchmarks.refine DATA --speed          boxes a second and peak memory of `bghr refine`
 
-DATA holds hrsc, ssdd, ssdd_tight, hit_uav, dota_scenes and formats, as for the tests.
+DATA holds hrsc, ssdd, ssdd_tight, hit_uav, dota_tiles, dota_scenes and formats, as for the tests.
 """
 
 import argparse
@@ -109,6 +109,7 @@ def rows(data: Path, train: bool, scratch: Path) -> dict[str, Callable[[], Row]]
         "hrsc": lambda: load(f"hrsc {val}, hulls", val, hrsc),
         "hrsc_moved": lambda: load(f"hrsc {val}, edges moved by 3%", val, hrsc, noise=0.03),
         "dota_scenes": lambda: load("dota_scenes, hulls", "all", dota),
+        "dota_tiles": lambda: load(f"dota_tiles {val}, hulls", val, {"path": data / "dota_tiles"}),
         "ssdd": lambda: load(f"ssdd {test}, hulls", test, ssdd),
         "ssdd_tight": lambda: load(f"ssdd_tight {test}", test, tight, ssdd),
         "hit_uav": lambda: load(f"hit_uav {val}, vehicles", val, drawn, turned, scored=vehicles),

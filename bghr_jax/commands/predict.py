@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", required=True, help="where to write")
     formats = ("dota", "yolo-obb", "coco", "geojson", "task1")
     add("--format", choices=formats, default="dota", help="default: dota")
-    add("--min-score", type=_score, metavar="S", help="default: confident boxes; 0 gives all")
+    add("--min-score", type=_score, metavar="S", help="default: confident boxes; all for task1")
     add("--draw", action="store_true", help="also draw the boxes on each image")
     add_bands_option(parser)
     add_refine_option(parser)

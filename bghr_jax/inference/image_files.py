@@ -46,7 +46,8 @@ def predict_files(
     A picture of earlier results is drawn again, with or without `pictures`. `workdir` is the
     detector's, and is noted for scoring.
     """
-    min_score = detector.config.detect.confident if min_score is None else min_score
+    if min_score is None:  # Task 1 files are for scoring, where every box counts
+        min_score = 0 if format == "task1" else detector.config.detect.confident
     settings = recipe(detector.identity(), min_score)
     destination = Destination(out, ledger.DETECTIONS, images.values())
     run = (str(workdir.resolve()), ledger.digest(workdir / runs.WEIGHTS)) if workdir else ()

@@ -47,7 +47,7 @@ def test_a_run_scores_as_its_task1_files_do(here, capsys):
     assert direct["ap50"] > 0.05 and not direct["on_hulls"]
     assert all(tuple(row) == KEYS for row in direct["per_class"].values())
     assert "Precision" in Path("runs/tiny/report-val.html").read_text()
-    assert main(["predict", "val", "--out", "out", "--format", "task1", "--min-score", "0"]) == 0
+    assert main(["predict", "val", "--out", "out", "--format", "task1"]) == 0
     shutil.rmtree("val/images")
     from_files = scores("--results", "out", "--data", "val")
     assert [from_files[key] for key in KEYS] == pytest.approx([direct[key] for key in KEYS])
