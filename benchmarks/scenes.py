@@ -51,7 +51,7 @@ def paste(samples: Sequence[Sample], detector: Detector) -> tuple[np.ndarray, Ob
             "hboxes": np.add(objects.hboxes, (x, y, x, y)),
             "quads": np.add(objects.quads, (x, y)),
         }
-        columns.append(dataclasses.astuple(dataclasses.replace(objects, **moved))[:-1])
+        columns.append(dataclasses.astuple(dataclasses.replace(objects, **moved))[:5])
     return scene, Objects(*map(np.concatenate, zip(*columns, strict=True)))
 
 

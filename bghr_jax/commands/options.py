@@ -35,6 +35,14 @@ def add_data_options(parser: argparse.ArgumentParser, *, required: bool = False)
     )
 
 
+def add_horizontal_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--horizontal",
+        action="store_true",
+        help="ignore the labels' angles, and use only their horizontal boxes",
+    )
+
+
 def add_bands_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--bands",

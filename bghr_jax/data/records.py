@@ -1,13 +1,16 @@
 """The records that every label format is read into and written from."""
 
 import dataclasses
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from bghr_jax.geometry.boxes import hbox_to_quad, quad_to_hbox
+
+_UNSET: Any = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +23,15 @@ class Objects:
     difficult: Bool[np.ndarray, " n"]
     ignore: Bool[np.ndarray, " n"]  # a crowd or a region that is neither object nor background
     scores: Float[np.ndarray, " n"] | None = None  # set on detections only
+    # Of a rotated shape that `refine` made and no one has confirmed; else NaN.
+    confidence: Float[np.ndarray, " n"] = _UNSET
+    # An upright shape that is taken for a horizontal label. Only scoring uses it as it is.
+    unturned: Bool[np.ndarray, " n"] = _UNSET
+
+    def __post_init__(self) -> None:
+        for name, default in (("confidence", np.nan), ("unturned", False)):
+            if getattr(self, name) is _UNSET:
+                object.__setattr__(self, name, np.full(len(self), default))
 
     @classmethod
     def detected(
@@ -40,6 +52,11 @@ class Objects:
     @property
     def rotated(self) -> Bool[np.ndarray, " n"]:
         return ~np.isnan(self.quads[:, 0, 0])
+
+    @property
+    def exact(self) -> Bool[np.ndarray, " n"]:
+        """Where the rotated shape is one that a person drew or confirmed."""
+        return self.rotated & np.isnan(self.confidence) & ~self.unturned
 
     @property
     def outlines(self) -> Float[np.ndarray, "n 4 2"]:
@@ -67,6 +84,16 @@ class Dataset:
     splits: dict[str, list[Sample]]  # `train`, `val`, `test` or others; `all` if there are none
     warnings: tuple[str, ...] = ()
     folders: tuple[Path, ...] = ()  # those searched for it, where a new file would join it
+
+
+def without_angles(samples: Iterable[Sample]) -> list[Sample]:
+    """The samples with only their horizontal boxes, so that nothing later can see an angle."""
+
+    def strip(objects: Objects) -> Objects:
+        quads = np.full(objects.quads.shape, np.nan)
+        return dataclasses.replace(objects, quads=quads, confidence=_UNSET, unturned=_UNSET)
+
+    return [dataclasses.replace(sample, objects=strip(sample.objects)) for sample in samples]
 
 
 class Detections(NamedTuple):

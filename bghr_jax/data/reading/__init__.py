@@ -16,7 +16,7 @@ from bghr_jax.data.findings import SEVERAL_PAGES, Findings, abridge
 from bghr_jax.data.formats import dota, shapes
 from bghr_jax.data.formats.shapes import Annotation
 from bghr_jax.data.layout import SPLITS, Layout, split_name
-from bghr_jax.data.reading import checks, fitting, merging, pairing
+from bghr_jax.data.reading import checks, fitting, merging, pairing, upright
 from bghr_jax.data.reading.inventory import EXPECTED, Survey, survey
 from bghr_jax.data.reading.pairing import Entry
 from bghr_jax.data.reading.splits import assign_splits
@@ -73,6 +73,8 @@ def read_dataset(
 
     # Without `need_images`, an image serves only to turn the labels that need it.
     sizes = _fit_images(splits, header, findings if need_images else Findings(), need_images)
+    for entries in splits.values():
+        upright.mark_unturned([annotation for _, annotation in entries if annotation])
     samples, labelled = {}, {}
     for split in sorted(splits, key=lambda name: ((*SPLITS, name).index(name), name)):
         samples[split] = _samples(splits[split], sizes if need_images else {})

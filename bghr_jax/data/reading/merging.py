@@ -13,6 +13,7 @@ from bghr_jax.data import layout
 from bghr_jax.data.findings import Findings
 from bghr_jax.data.formats import shapes
 from bghr_jax.data.formats.shapes import Annotation
+from bghr_jax.data.reading.upright import turned
 from bghr_jax.geometry import boxes
 
 _ALWAYS_ROTATED = ("dior-r", "hrsc", "ssdd")
@@ -22,7 +23,6 @@ _SPLIT_WORD = re.compile(
 )
 _DOTA_VERSION = re.compile(r".*/(?:labeltxt|dota)[-_]v(\d\.\d)", re.IGNORECASE)
 _LEAST_OVERLAP = 0.1  # a box that hugs a thin object can be far smaller than the rotated hull
-_UPRIGHT_TOLERANCE = 1e-3  # pixels
 
 
 def one_for_each_image(
@@ -63,7 +63,7 @@ def settle_rotation(annotations: Iterable[Annotation]) -> bool:
     drawn = [a for a in annotations if len(a.objects)]
     if any(annotation.format in _ALWAYS_ROTATED for annotation in drawn):
         return True
-    if drawn and _any_turned(np.concatenate([annotation.objects.quads for annotation in drawn])):
+    if drawn and turned(np.concatenate([a.objects.quads for a in drawn])).any():
         return True
     for annotation in drawn:
         annotation.objects.quads[:] = np.nan
@@ -104,11 +104,6 @@ def _pairs(first: Annotation, second: Annotation) -> list[tuple[int, int]]:
             partners[row] = partner
             taken.add(partner)
     return list(partners.items())
-
-
-def _any_turned(quads: np.ndarray) -> bool:
-    long = np.abs(quads - quads[:, [1, 2, 3, 0]]) > _UPRIGHT_TOLERANCE
-    return bool((long[..., 0] & long[..., 1]).any())
 
 
 def _holds_labels(annotations: list[Annotation]) -> bool:
