@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import itertools
 import os
-from collections.abc import Callable, Container, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -24,9 +24,11 @@ from bghr_jax.refining import batching, class_priors
 from bghr_jax.refining.confidence import Fit
 from bghr_jax.refining.crops import Patch, cut_patch, to_image
 from bghr_jax.refining.fitness import ClassModel
-from bghr_jax.refining.search import refine_patch
+from bghr_jax.refining.search import distinct_fits, refine_patch
+from bghr_jax.refining.verdicts import Steering
 
 Hints = Sequence[Float[np.ndarray, "n 6"]]
+Models = Mapping[int, ClassModel]
 Search = Callable[[Patch, ClassModel], Fit]
 
 _TASK = 512  # labels, roughly, to a thread's task
@@ -56,16 +58,17 @@ def refine_samples(
     hints: Hints | None = None,
     on_progress: Callable[[int], object] | None = None,
     *,
+    models: Models | None = None,
     search: Search = refine_patch,
 ) -> list[Refined]:
     """A rotated box for every label. Those with no area in the image, or ignored, pass through.
 
     `hints` holds, for each label, a detector's box and its weight from 0 (none) to 1.
     `on_progress` is given the number of images finished since its last call. `search` finds one
-    label's box.
+    label's box. `models` are those of `learn_classes`, which is called if there are none.
     """
     results: list[Refined] = []
-    with contextlib.closing(_refine(_jobs(samples, hints), scaling, search)) as tasks:
+    with contextlib.closing(_refine(_jobs(samples, hints), scaling, search, (), models)) as tasks:
         for done in tasks:
             results += done.values()
             if on_progress:
@@ -74,10 +77,41 @@ def refine_samples(
 
 
 def stream_samples(
-    samples: Sequence[Sample], scaling: PixelScaling, hints: Hints | None, done: Container[int]
+    samples: Sequence[Sample],
+    scaling: PixelScaling,
+    hints: Hints | None,
+    done: Container[int],
+    models: Models | None = None,
 ) -> Generator[dict[int, Refined]]:
     """What `refine_samples` gives, a few at a time by index, without those that are `done`."""
-    return _refine(_jobs(samples, hints), scaling, refine_patch, done)
+    return _refine(_jobs(samples, hints), scaling, refine_patch, done, models)
+
+
+def learn_classes(
+    samples: Sequence[Sample],
+    scaling: PixelScaling,
+    hints: Hints | None = None,
+    steering: Steering = Steering(),  # noqa: B008
+) -> dict[int, ClassModel]:
+    """The first pass: what a bounded sample shows about each class that has labels to refine."""
+    xla.take_gpu_memory_as_needed()
+    with ThreadPoolExecutor(1) as pool:
+        sample = _sample_classes(_jobs(samples, hints), scaling)
+        return pool.submit(class_priors.fit_models, sample, steering).result()
+
+
+def alternatives(
+    sample: Sample, row: int, scaling: PixelScaling, model: ClassModel | None = None, count: int = 5
+) -> Refined:
+    """Up to `count` good boxes for one label that are unlike each other, best first."""
+    [job] = _jobs([sample], None)
+    job = dataclasses.replace(job, rows=job.rows[job.rows == row])
+    problems = ((patch, model or ClassModel()) for patch in _patches([job], scaling))
+    for boxes, confidence in batching.stream(distinct_fits, problems):
+        firsts = np.sort(np.unique(boxes, axis=0, return_index=True)[1])[:count]
+        placed = to_image(boxes[firsts], job.hboxes[[row]])
+        return Refined(geometry.canonical(placed), confidence[firsts])
+    return Refined(np.zeros((0, 5)), np.zeros(0))
 
 
 def has_work(samples: Sequence[Sample]) -> bool:
@@ -129,7 +163,11 @@ def _visible(hboxes: Float[np.ndarray, "n 4"], size: tuple[int, int]) -> np.ndar
 
 
 def _refine(
-    jobs: list[_Job], scaling: PixelScaling, search: Search, done: Container[int] = ()
+    jobs: list[_Job],
+    scaling: PixelScaling,
+    search: Search,
+    done: Container[int] = (),
+    models: Models | None = None,
 ) -> Generator[dict[int, Refined]]:
     """A task that is partly done is run whole, so that each label keeps its place in its batch.
 
@@ -139,7 +177,7 @@ def _refine(
     def run(indices: list[int]) -> dict[int, Refined]:
         task = [jobs[index] for index in indices]
         classes = (label for job in task for label in job.labels[job.rows])
-        problems = zip(_patches(task, scaling), (models[c] for c in classes), strict=True)
+        problems = zip(_patches(task, scaling), (learnt[c] for c in classes), strict=True)
         fits = batching.stream(search, problems)
         placed = [_place(job, list(itertools.islice(fits, len(job.rows)))) for job in task]
         return {i: result for i, result in zip(indices, placed, strict=True) if i not in done}
@@ -153,7 +191,12 @@ def _refine(
         # One label is searched at once, so that compiling overlaps the first pass.
         trial = ((patch, ClassModel()) for patch in itertools.islice(_patches(jobs, scaling), 1))
         pool.submit(list, batching.stream(search, trial))
-        models = pool.submit(class_priors.fit_models, _sample_classes(jobs, scaling)).result()
+        learnt = (
+            models
+            or pool.submit(
+                class_priors.fit_models, _sample_classes(jobs, scaling), Steering()
+            ).result()
+        )
         yield from pool.map(run, tasks)
     finally:
         pool.shutdown(cancel_futures=True)

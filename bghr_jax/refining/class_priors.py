@@ -17,6 +17,7 @@ from bghr_jax.refining.cues import GENERIC_WEIGHTS, measure_patch
 from bghr_jax.refining.family import box_at
 from bghr_jax.refining.fitness import LOG_ASPECTS, ClassModel, prior
 from bghr_jax.refining.search import TURNS, UPRIGHT_BONUS
+from bghr_jax.refining.verdicts import Steering, Verdict
 
 Boxes = Float[np.ndarray, "n 5"]
 Scores = Float[np.ndarray, "n k"]
@@ -147,14 +148,22 @@ def _noise_likelihood(
     return np.log((expected * softmax(6 * by_shift)).sum(axis=2) + 0.1 / len(_SHIFTS)).sum(axis=1)
 
 
-def fit_models(sample: Mapping[int, Patch]) -> dict[int, ClassModel]:
+def fit_models(sample: Mapping[int, Patch], steering: Steering) -> dict[int, ClassModel]:
     """`sample` holds some patches of each class, stacked."""
     sample = {label: _whole(patches) for label, patches in sample.items()}
     surveys = [survey(patches, _measure) for patches in sample.values()]
     return {
-        label: _self_train(patches, first_model(own, surveys))
+        label: _decide(_self_train(patches, first_model(own, surveys)), label, steering)
         for (label, patches), own in zip(sample.items(), surveys, strict=True)
     }
+
+
+def _decide(model: ClassModel, label: int, steering: Steering) -> ClassModel:
+    if label in steering.horizontal:
+        return model._replace(caution=np.inf, decision=Verdict.TOLD_TO_STAY.value)
+    if label in steering.turn:
+        return model._replace(caution=0.0, decision=Verdict.TOLD_TO_TURN.value)
+    return model
 
 
 def is_angle_free(patches: Patch) -> bool:

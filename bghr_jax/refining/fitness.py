@@ -10,6 +10,7 @@ from bghr_jax.geometry.boxes import Array, namespace
 from bghr_jax.refining import cues
 from bghr_jax.refining.crops import Patch
 from bghr_jax.refining.family import box_at
+from bghr_jax.refining.verdicts import Verdict
 
 LOG_ASPECTS = np.linspace(0, 3, 31, dtype=np.float32)  # where a class's prior is tabulated
 HINT_STRENGTH = 7.0  # of a detector's box at weight 1, against the image
@@ -26,6 +27,11 @@ class ClassModel(NamedTuple):
     roundness: Float[Array, ""] = 1.0  # see `family`
     noise: Float[Array, ""] = 0.01  # in a label's sides, as a share of its size
     caution: Float[Array, ""] = 0.0  # the lead in fitness that a box needs over its label
+    decision: Float[Array, ""] = 0.0  # the verdict, as an array can hold it
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(int(self.decision))
 
 
 def prior(

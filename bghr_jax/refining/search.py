@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from bghr_jax import geometry
 from bghr_jax.geometry.boxes import Array
 from bghr_jax.refining import cues
 from bghr_jax.refining.confidence import Fit, least_risk
@@ -16,6 +17,7 @@ TURNS = np.linspace(-1, 1, 97, dtype=np.float32)  # the grid; its middle is the 
 PARTICLES, ITERATIONS = 16, 9
 UPRIGHT_BONUS = 1.5  # many objects are labelled exactly upright
 DRAWS = 12  # from the grid, and as many again from the swarm
+ALTERNATIVES, _ALIKE = 9, 0.75  # at most so many for a label; the IoU at which two count as one
 
 # A particle is a turn, and the errors in the label's four sides in standard deviations.
 _REACH = np.array([1, 3, 3, 3, 3], np.float32)
@@ -39,6 +41,20 @@ def refine_patch(patch: Patch, model: ClassModel) -> Fit:
     share = jnp.interp(model.noise, np.array([0.008, 0.022]), np.array([0.3, 0.95]))
     weights = jnp.repeat(jnp.stack([1 - share, share]), DRAWS) / DRAWS
     return least_risk(problem, jnp.vstack(draws), weights, scores, swarm.best_fitness.max())
+
+
+def distinct_fits(patch: Patch, model: ClassModel) -> Fit:
+    """The best boxes along the grid that are unlike each other, best first."""
+    problem = Problem(patch, model, cues.feature_maps(patch))
+    boxes, scores = problem.boxes(jnp.asarray(GRID)), problem.fitness(jnp.asarray(GRID))
+    overlaps = geometry.rotated_iou(boxes[:, None], boxes)
+
+    def pick(left: Array, _: None) -> tuple[Array, Array]:
+        best = left.argmax()
+        return left - 1e3 * (overlaps[best] > _ALIKE), best
+
+    _, picks = jax.lax.scan(pick, scores, length=ALTERNATIVES)
+    return Fit(boxes[picks], jnp.maximum(overlaps[picks] @ jax.nn.softmax(scores), 0.01))
 
 
 def draw(
