@@ -16,7 +16,7 @@ _BLOCK = 64
 
 
 class Found(NamedTuple):
-    """Best first. A score of 0 marks padding."""
+    """A score of 0 marks padding."""
 
     boxes: Float[Array, "*batch n 5"]
     scores: Float[Array, "*batch n"]

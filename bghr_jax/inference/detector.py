@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Array, UInt8
 
 from bghr_jax import runs
 from bghr_jax.config import Config, check, override
@@ -24,6 +25,7 @@ from bghr_jax.data.output.progress import recipe
 from bghr_jax.data.records import Detections
 from bghr_jax.data.tiles import Tile, tiles_of
 from bghr_jax.errors import InputError
+from bghr_jax.inference.candidates import Found
 from bghr_jax.inference.merging import CREDIBLE, merge
 from bghr_jax.inference.tile_detector import TileDetector
 from bghr_jax.models import Variables
@@ -36,9 +38,10 @@ Shape = tuple[int, ...]
 _THREADS = min(os.cpu_count() or 1, 12)
 _TILES_READ_AHEAD = 16  # an image with more is read tile by tile, as the device takes them
 _BANDS = "data.bands"
-_CANVAS_SHARES = (1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)  # of the tile size; each costs one compilation
-
-_detect = jax.jit(TileDetector.__call__, static_argnums=0)
+# Height and width, in eighths of the tile size. Each canvas costs one compilation.
+_CANVASES = ((2, 2), (3, 3), (4, 4), (5, 5), (6, 6), (5, 8), (8, 5), (8, 8))
+_BATCH_PIXELS, _LARGEST_BATCH = 8 * 1024**2, 16  # on an accelerator; a CPU gains nothing by batches
+_FEWEST_CANDIDATES = 256  # on a CPU, NMS is compiled for this many times each power of 4
 
 
 class _Piece(NamedTuple):
@@ -144,26 +147,31 @@ class Detector:
     def _on_canvas(self, pixels: UInt8[np.ndarray, "h w 3"]) -> UInt8[np.ndarray, "height width 3"]:
         """GroupNorm's statistics include the padding, so with it tiles are padded in full."""
         tiling, (height, width, _) = self.config.tiling, pixels.shape
-        shapes = [(-(-int(tiling.size * share) // 32) * 32,) * 2 for share in _CANVAS_SHARES]
+        shapes = (32 * np.ceil(tiling.size * np.array(_CANVASES) / 256)).astype(int).tolist()
         shapes += [tiling.usual_tile[::-1]] if tiling.usual_tile else []
         shapes = [(tiling.size,) * 2] if self.config.network.group_norm else shapes
         shape = min(((h, w) for h, w in shapes if h >= height and w >= width), key=math.prod)
         return pad_to(pixels, shape)
 
     def _run(self, pieces: Iterable[_Piece]) -> Generator[tuple[_Piece, Detections]]:
-        """Keeps one batch on the device while the one before it is unpacked.
+        """While one batch is on the device, the next is sent and the one before is unpacked.
 
         Threads wait for the batches, because Ctrl-C reaches only the main one. A batch that nobody
         waited for would still be running when JAX frees its code at exit, and crash the process.
         """
         detector, turn = TileDetector(self.config, self.classes), threading.Lock()
+        free: set[Shape] = set()  # compiled for a CPU, whose cores one tile does not keep busy
 
-        def detect(batch: tuple[list[_Piece], np.ndarray]) -> Iterable[tuple[_Piece, Detections]]:
-            with turn:  # or both threads could compile for one shape
-                found = _detect(detector, self.variables, batch[1])
-            return zip(batch[0], map(Detections, *jax.device_get(found)), strict=False)
+        def detect(batch: tuple[list[_Piece], int]) -> Iterable[tuple[_Piece, Detections]]:
+            pieces, size = batch
+            shape, tiles = pieces[0].canvas.shape, jax.device_put([p.canvas for p in pieces])
+            with contextlib.nullcontext() if shape in free else turn:
+                found = _detect(detector, self.variables, tiles + tiles[:1] * (size - len(tiles)))
+            if _on_cpu():
+                free.add(shape)
+            return zip(pieces, map(Detections, *jax.device_get(found)), strict=False)
 
-        with contextlib.closing(_ahead(detect, _batches(pieces), 2)) as running:
+        with contextlib.closing(_ahead(detect, _batches(pieces), 2 if _on_cpu() else 3)) as running:
             for batch in running:
                 yield from batch.result()
 
@@ -175,25 +183,54 @@ def load(workdir: Path | str) -> Detector:
     return Detector(run.config, run.classes, run.scaling, jax.device_put(weights))
 
 
-def _batches(pieces: Iterable[_Piece]) -> Iterator[tuple[list[_Piece], np.ndarray]]:
-    """Pieces of one canvas size, with their pixels stacked to that size's fixed batch."""
-    pixels_per_batch = 512**2 if jax.default_backend() == "cpu" else 8 * 1024**2
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def _detect(
+    detector: TileDetector, variables: Variables, tiles: Sequence[UInt8[Array, "h w 3"]]
+) -> Found:
+    found = _propose(detector, variables, tiles)
+    return _suppress(detector, _trimmed(jax.device_get(found)) if _on_cpu() else found)
+
+
+_suppress = jax.jit(TileDetector.suppress, static_argnums=0)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _propose(
+    detector: TileDetector, variables: Variables, tiles: Sequence[UInt8[Array, "h w 3"]]
+) -> Found:
+    return detector.propose(variables, jnp.stack(tiles))  # which spares the host a copy
+
+
+def _trimmed(found: Found) -> Found:
+    """Most candidates are padding, which NMS would measure too."""
+    real, size = np.flatnonzero((found.scores > 0).any(0)), _FEWEST_CANDIDATES
+    while size < len(real):
+        size *= 4
+    trimmed = jax.tree.map(lambda x: np.zeros((len(x), size, *x.shape[2:]), x.dtype), found)
+    for column, values in zip(trimmed, found, strict=True):
+        column[:, : len(real)] = values[:, real]
+    return trimmed
+
+
+def _batches(pieces: Iterable[_Piece]) -> Iterator[tuple[list[_Piece], int]]:
+    """Pieces of one canvas size, and the batch size to pad them to: that canvas's full one, or 1.
+
+    Pieces too few to fill one batch go singly, so a lone frame is not padded.
+    """
     waiting: dict[Shape, list[_Piece]] = collections.defaultdict(list)
-
-    def batch_size(shape: Shape) -> int:
-        return min(max(pixels_per_batch // math.prod(shape[:2]), 1), 16)
-
-    def take(shape: Shape) -> tuple[list[_Piece], np.ndarray]:
-        batch = waiting.pop(shape)
-        padding = [blank(shape[:2])] * (batch_size(shape) - len(batch))
-        return batch, np.stack([piece.canvas for piece in batch] + padding)
-
+    filled: dict[Shape, int] = {}
     for piece in pieces:
         shape = piece.canvas.shape
         waiting[shape].append(piece)
-        if len(waiting[shape]) == batch_size(shape):
-            yield take(shape)
-    yield from map(take, list(waiting))
+        full = 1 if _on_cpu() else min(_BATCH_PIXELS // math.prod(shape[:2]), _LARGEST_BATCH)
+        if len(waiting[shape]) >= full:
+            filled[shape] = len(waiting[shape])
+            yield waiting.pop(shape), filled[shape]
+    for shape, rest in waiting.items():
+        yield from [(rest, filled[shape])] if shape in filled else (([p], 1) for p in rest)
 
 
 def _ahead(function: Callable, items: Iterable, threads: int) -> Generator[Future]:

@@ -27,17 +27,26 @@ class TileDetector:
     classes: tuple[str, ...]
 
     def __call__(self, variables: Variables, tiles: UInt8[Array, "b h w 3"]) -> Found:
-        method, settings = build_method(self.config.method), self.config.detect
-        angle_free = jnp.array(np.isin(self.classes, self.config.method.angle_free or ()))
+        return self.suppress(self.propose(variables, tiles))
+
+    def propose(self, variables: Variables, tiles: UInt8[Array, "b h w 3"]) -> Found:
+        """The candidates for NMS, of each view in turn."""
+        method = build_method(self.config.method)
         propose = functools.partial(self._propose, method, variables)
-        found = _flip_augmented(propose, tiles) if settings.mirror else propose(tiles)
-        straight = method.coder.straighten(found.boxes)
-        boxes = jnp.where(angle_free[found.labels][..., None], straight, found.boxes)
-        suppress = jax.vmap(functools.partial(_suppress, settings=settings))
-        found = suppress(found._replace(boxes=boxes))
-        hulls = hbox_to_box(box_to_hbox(found.boxes))
-        boxes = jnp.where(angle_free[found.labels][..., None], hulls, found.boxes)
-        return found._replace(boxes=canonical(boxes))
+        found = _flip_augmented(propose, tiles) if self.config.detect.mirror else propose(tiles)
+        return self._where_angle_free(found, method.coder.straighten(found.boxes))
+
+    def suppress(self, candidates: Found) -> Found:
+        """NMS and box voting."""
+        found = jax.vmap(functools.partial(_suppress, settings=self.config.detect))(candidates)
+        found = self._where_angle_free(found, hbox_to_box(box_to_hbox(found.boxes)))
+        return found._replace(boxes=canonical(found.boxes))
+
+    def _where_angle_free(self, found: Found, boxes: Float[Array, "b n 5"]) -> Found:
+        angle_free = jnp.array(np.isin(self.classes, self.config.method.angle_free or ()))
+        return found._replace(
+            boxes=jnp.where(angle_free[found.labels][..., None], boxes, found.boxes)
+        )
 
     def _propose(
         self, method: Method, variables: Variables, tiles: UInt8[Array, "b h w 3"]

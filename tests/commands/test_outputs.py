@@ -160,7 +160,6 @@ def test_no_batch_is_left_on_the_device_by_ctrl_c(monkeypatch):
         return started[-1], np.zeros(0), np.zeros(0)
 
     monkeypatch.setattr(detection, "_detect", detect)
-    monkeypatch.setattr(detection, "_batches", lambda pieces: (([], None) for _ in pieces))
     assert bghr("predict set --out out") == 130
     assert started and len(finished) == len(started)
 

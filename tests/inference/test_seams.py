@@ -33,7 +33,7 @@ def paint(boxes, size=SIZE):
 def see(_, variables, tiles):
     """A box round what shows of each object. Small pieces score best, which misleads plain NMS."""
     boxes, scores = np.zeros((len(tiles), 255, 5)), np.zeros((len(tiles), 255))
-    for index, tile in enumerate(tiles):
+    for index, tile in enumerate(map(np.asarray, tiles)):
         shades = tile[..., 0] * (tile[..., 1] == 255)
         for row, shade in enumerate(np.unique(shades[shades > 0])):
             centre, sides, degrees = cv2.minAreaRect(cv2.findNonZero(np.uint8(shades == shade)))
@@ -111,9 +111,27 @@ def test_fit_resizes_pictures_but_not_a_scene(detector):
     assert_one_box_each(fitting.predict(paint(boxes)), boxes, 0.7)
 
 
-def test_mixed_sizes_share_a_few_shapes_and_keep_their_own_boxes(detector, monkeypatch):
-    shapes = set()
-    monkeypatch.setattr(detector_module, "_detect", lambda *a: shapes.add(a[2].shape) or see(*a))
+@pytest.fixture(params=["cpu", "accelerator"])
+def shapes(request, detector, monkeypatch):
+    """Of each batch that the detector runs."""
+    shapes = []
+    monkeypatch.setattr(detector_module, "_on_cpu", lambda: request.param == "cpu")
+    monkeypatch.setattr(
+        detector_module, "_detect", lambda *a: shapes.append(np.shape(a[2])) or see(*a)
+    )
+    return shapes
+
+
+@pytest.mark.parametrize(
+    ("size", "canvas"),
+    [((1024, 1024), (1024, 1024)), ((349, 300), (384, 384)), ((960, 540), (640, 1024))],
+)
+def test_a_lone_frame_is_padded_to_neither_a_tile_nor_a_batch(detector, shapes, size, canvas):
+    detector.with_settings({"tiling.size": 1024}).predict(paint([(50, 50, 30, 20, 0)], size))
+    assert shapes == [(1, *canvas, 3)]
+
+
+def test_mixed_sizes_share_a_few_shapes_and_keep_their_own_boxes(detector, shapes):
     sizes = np.random.default_rng(0).integers(40, 400, (60, 2))
     boxes = [(w - 20, h / 2, 30, 20, 0) for w, h in sizes]
     done = []
@@ -122,7 +140,8 @@ def test_mixed_sizes_share_a_few_shapes_and_keep_their_own_boxes(detector, monke
     )
     for one, box in zip(found, boxes, strict=True):
         assert_one_box_each(one, [box])
-    assert len(shapes) <= 5 and sum(done) == pytest.approx(len(sizes))
+    assert len(set(shapes)) == len({shape[1:] for shape in shapes}) <= 8  # one batch size for each
+    assert sum(done) == pytest.approx(len(sizes))
 
 
 def test_a_coarse_scale_answers_only_for_large_objects():
