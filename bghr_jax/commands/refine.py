@@ -40,6 +40,7 @@ def run(args: argparse.Namespace) -> int:
     from bghr_jax.data.output.labels import YAML, held_out
     from bghr_jax.data.reading import distinct_samples
     from bghr_jax.refining import whole_set
+    from bghr_jax.refining.hints import detector_hints
 
     process.prepare()
     terminal, dataset = Terminal(), dataset_from(args)
@@ -60,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
     with destination:
         if detector:
             with terminal.bar("Detecting", len(samples)) as advance:
-                hints = whole_set.find_hints(detector, samples, classes, destination, advance)
+                hints = detector_hints(detector, samples, classes, advance, destination)
         with terminal.bar("Refining", len(samples)) as advance:
             results = whole_set.upgrade(
                 dataset, samples, scaling, hints, destination, args.format, advance

@@ -1,13 +1,16 @@
 """What a detector has to say about horizontal labels."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Generator, Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from bghr_jax.data.formats.shapes import class_numbers
+from bghr_jax.data.output.destination import Destination
 from bghr_jax.data.records import Detections, Sample
 from bghr_jax.geometry import box_to_hbox, hbox_iou
+from bghr_jax.inference import image_files
 from bghr_jax.inference.detector import Detector
 
 _LEAST_IOU = 0.5
@@ -19,14 +22,21 @@ def detector_hints(
     samples: Sequence[Sample],
     classes: Sequence[str],
     on_progress: Callable[[float], object] = lambda images: None,
+    destination: Destination | None = None,
 ) -> list[Float[np.ndarray, "n 6"]]:
-    """For each horizontal label, the detection that fits it best and a weight from 0 to 1."""
+    """For each horizontal label, the detection that fits it best and a weight from 0 to 1.
+
+    A `destination` keeps the detections, so that a repeated command need not find them again.
+    """
     own = class_numbers(classes, detector.classes)
-    found = detector.for_hints().predict_many([sample.image for sample in samples], 0, on_progress)
-    return [
-        hints_for(sample.objects.hboxes, own[sample.objects.labels], detections)
-        for sample, detections in zip(samples, found, strict=True)
-    ]
+    with contextlib.closing(
+        _detect(detector.for_hints(), samples, on_progress, destination)
+    ) as stream:
+        hints = {
+            index: hints_for(samples[index].objects.hboxes, own[samples[index].objects.labels], one)
+            for index, one in stream
+        }
+    return [hints[index] for index in range(len(samples))]
 
 
 def hints_for(
@@ -40,3 +50,18 @@ def hints_for(
         weights = np.where(fit > _LEAST_IOU, fit * found.scores, 0)
         hints[rows] = np.column_stack([found.boxes[weights.argmax(1)], weights.max(1)])
     return hints
+
+
+def _detect(
+    detector: Detector,
+    samples: Sequence[Sample],
+    on_progress: Callable[[float], object],
+    destination: Destination | None,
+) -> Generator[tuple[int, Detections]]:
+    if destination is None:
+        yield from detector.stream([sample.image for sample in samples], 0, on_progress)
+        return
+    indices = {f"detected/{sample.name}": index for index, sample in enumerate(samples)}
+    images = {name: samples[index].image for name, index in indices.items()}
+    with contextlib.closing(image_files.detect(detector, images, 0, destination, on_progress)) as s:
+        yield from ((indices[name], found) for name, found in s)

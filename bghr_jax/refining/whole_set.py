@@ -18,10 +18,7 @@ from bghr_jax.data.output.labels import check_labels_output, label_files, write_
 from bghr_jax.data.output.ledger import PICTURES
 from bghr_jax.data.output.progress import recipe
 from bghr_jax.data.records import Dataset, Sample
-from bghr_jax.inference import image_files
-from bghr_jax.inference.detector import Detector
 from bghr_jax.refining import Hints, Refined
-from bghr_jax.refining.hints import hints_for
 from bghr_jax.report import draw
 from bghr_jax.report.pages import review_page
 
@@ -53,23 +50,6 @@ def checked_output(
     destination = Destination(out, ledger.LABELS, images)
     check_labels_output(dataset, destination, format, inputs, [CONFIDENCES, REVIEW])
     return destination
-
-
-def find_hints(
-    detector: Detector,
-    samples: Sequence[Sample],
-    classes: Sequence[str],
-    destination: Destination,
-    on_progress: Callable[[float], object],
-) -> Hints:
-    """What `detector_hints` gives, from detections that the destination keeps."""
-    own = class_numbers(classes, detector.classes)
-    objects = {f"detected/{sample.name}": sample.objects for sample in samples}
-    images = {name: sample.image for name, sample in zip(objects, samples, strict=True)}
-    stream = image_files.detect(detector.for_hints(), images, 0, destination, on_progress)
-    with contextlib.closing(stream):
-        hints = {n: hints_for(objects[n].hboxes, own[objects[n].labels], one) for n, one in stream}
-    return [hints[name] for name in objects]
 
 
 def upgrade(

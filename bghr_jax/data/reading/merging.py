@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from bghr_jax.data.findings import Findings
 from bghr_jax.data.formats import shapes
 from bghr_jax.data.formats.shapes import Annotation
 from bghr_jax.data.reading.upright import turned
+from bghr_jax.data.records import Objects
 from bghr_jax.geometry import boxes
 
 _ALWAYS_ROTATED = ("dior-r", "hrsc", "ssdd")
@@ -73,7 +74,7 @@ def settle_rotation(annotations: Iterable[Annotation]) -> bool:
 def _merge(horizontal: Annotation, rotated: Annotation, findings: Findings) -> Annotation:
     """The horizontal labels, unchanged, each with the rotated shape of the same object."""
     quads, unpaired = horizontal.objects.quads.copy(), set(range(len(rotated.names)))
-    for row, partner in _pairs(horizontal, rotated):
+    for row, partner in pairs(horizontal.objects, horizontal.names, rotated.objects, rotated.names):
         quads[row] = rotated.objects[partner : partner + 1].outlines[0]
         unpaired.remove(partner)
     for row in np.flatnonzero(np.isnan(quads[:, 0, 0])).tolist():
@@ -89,12 +90,14 @@ def _merge(horizontal: Annotation, rotated: Annotation, findings: Findings) -> A
     )
 
 
-def _pairs(first: Annotation, second: Annotation) -> list[tuple[int, int]]:
+def pairs(
+    first: Objects, first_names: Sequence[str], second: Objects, second_names: Sequence[str]
+) -> list[tuple[int, int]]:
     """Rows of one class, paired best overlap first; of equal overlaps, in file order."""
-    keys = np.array([shapes.class_key(name) for name in second.names], object)
+    keys = np.array([shapes.class_key(name) for name in second_names], object)
     candidates = []
-    for row, (name, hbox) in enumerate(zip(first.names, first.objects.hboxes, strict=True)):
-        overlaps = boxes.hbox_iou(hbox, second.objects.hboxes) * (keys == shapes.class_key(name))
+    for row, (name, hbox) in enumerate(zip(first_names, first.hboxes, strict=True)):
+        overlaps = boxes.hbox_iou(hbox, second.hboxes) * (keys == shapes.class_key(name))
         close = np.flatnonzero(overlaps >= _LEAST_OVERLAP).tolist()
         candidates += [(-overlaps[i], row, i) for i in close]
     partners: dict[int, int] = {}
