@@ -147,7 +147,7 @@ class Detector:
     def _on_canvas(self, pixels: UInt8[np.ndarray, "h w 3"]) -> UInt8[np.ndarray, "height width 3"]:
         """GroupNorm's statistics include the padding, so with it tiles are padded in full."""
         tiling, (height, width, _) = self.config.tiling, pixels.shape
-        shapes = (32 * np.ceil(tiling.size * np.array(_CANVASES) / 256)).astype(int).tolist()
+        shapes = [tuple(32 * math.ceil(tiling.size * n / 256) for n in c) for c in _CANVASES]
         shapes += [tiling.usual_tile[::-1]] if tiling.usual_tile else []
         shapes = [(tiling.size,) * 2] if self.config.network.group_norm else shapes
         shape = min(((h, w) for h, w in shapes if h >= height and w >= width), key=math.prod)
