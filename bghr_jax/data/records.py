@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
 from bghr_jax.geometry.boxes import hbox_to_quad, quad_to_hbox
 
@@ -27,9 +27,11 @@ class Objects:
     confidence: Float[np.ndarray, " n"] = _UNSET
     # An upright shape that is taken for a horizontal label. Only scoring uses it as it is.
     unturned: Bool[np.ndarray, " n"] = _UNSET
+    # The convex outline [k, 2] of a mask, or of a polygon that has not four corners; else None.
+    polygons: Shaped[np.ndarray, " n"] = _UNSET
 
     def __post_init__(self) -> None:
-        for name, default in (("confidence", np.nan), ("unturned", False)):
+        for name, default in (("confidence", np.nan), ("unturned", False), ("polygons", None)):
             if getattr(self, name) is _UNSET:
                 object.__setattr__(self, name, np.full(len(self), default))
 
@@ -55,8 +57,9 @@ class Objects:
 
     @property
     def exact(self) -> Bool[np.ndarray, " n"]:
-        """Where the rotated shape is one that a person drew or confirmed."""
-        return self.rotated & np.isnan(self.confidence) & ~self.unturned
+        """Where the rotated shape is a box that a person drew or confirmed."""
+        is_box = np.array([polygon is None for polygon in self.polygons], bool)
+        return self.rotated & np.isnan(self.confidence) & ~self.unturned & is_box
 
     @property
     def outlines(self) -> Float[np.ndarray, "n 4 2"]:
@@ -91,7 +94,7 @@ def without_angles(samples: Iterable[Sample]) -> list[Sample]:
 
     def strip(objects: Objects) -> Objects:
         quads = np.full(objects.quads.shape, np.nan)
-        return dataclasses.replace(objects, quads=quads, confidence=_UNSET, unturned=_UNSET)
+        return Objects(objects.labels, objects.hboxes, quads, objects.difficult, objects.ignore)
 
     return [dataclasses.replace(sample, objects=strip(sample.objects)) for sample in samples]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 
 from bghr_jax.data import limits
 from bghr_jax.data.records import Objects
@@ -51,7 +51,7 @@ def annotation(
     names, places, hboxes, outlines, difficult, ignore, scored = (
         zip(*shapes, strict=True) if shapes else [()] * 7
     )
-    quads, hulls = _quads_and_hulls(outlines)
+    quads, hulls, polygons = _geometry(outlines)
     given = (
         hboxes if hulls is None else [hulls[i] if h is None else h for i, h in enumerate(hboxes)]
     )
@@ -62,6 +62,7 @@ def annotation(
         quads=quads,
         difficult=np.array(difficult, bool),
         ignore=np.array(ignored, bool),
+        polygons=polygons,
     )
     declared = size if size and min(size) > 0 else None  # some tools write 0 for "unknown"
     return Annotation(file, format, list(names), list(places), objects, declared, any(scored))
@@ -134,12 +135,18 @@ def upright_corners(x0: float, y0: float, x1: float, y1: float) -> list[float]:
     return [x0, y0, x1, y0, x1, y1, x0, y1]
 
 
-def _quads_and_hulls(
+def is_mask(outline: Sequence[float]) -> bool:
+    """Whether an outline is more than a box, whose first corner some tools repeat at the end."""
+    return len(outline) not in (5, 8) and (len(outline) != 10 or outline[:2] != outline[8:])
+
+
+def _geometry(
     outlines: Sequence[Sequence[float] | None],
-) -> tuple[Float[np.ndarray, "n 4 2"], Float[np.ndarray, "n 4"] | None]:
-    quads = np.full((len(outlines), 4, 2), np.nan)
+) -> tuple[Float[np.ndarray, "n 4 2"], Float[np.ndarray, "n 4"] | None, Shaped[np.ndarray, " n"]]:
+    """The outlines as `Objects` holds them: quads, hulls and polygons."""
+    quads, convex = np.full((len(outlines), 4, 2), np.nan), np.full(len(outlines), None)
     if not any(outlines):
-        return quads, None
+        return quads, None, convex
     drawn = [(row, outline) for row, outline in enumerate(outlines) if outline]
     corners = {row: outline for row, outline in drawn if len(outline) == 8}
     turned = {row: outline for row, outline in drawn if len(outline) == 5}
@@ -151,18 +158,23 @@ def _quads_and_hulls(
     hulls = boxes.quad_to_hbox(quads)
     if polygons:
         points = [np.reshape(outline, (-1, 2)) for outline in polygons.values()]
-        quads[list(polygons)] = _smallest_rectangles(points)
+        outer = list(map(_convex, points))
+        quads[list(polygons)] = _smallest_rectangles(outer)
         hulls[list(polygons)] = [boxes.quad_to_hbox(polygon) for polygon in points]
-    return quads, hulls
+        for row, polygon in zip(polygons, outer, strict=True):
+            convex[row] = polygon if is_mask(polygons[row]) else None
+    return quads, hulls, convex
 
 
-def _smallest_rectangles(polygons: list[np.ndarray]) -> Float[np.ndarray, "n 4 2"]:
+def _convex(points: Float[np.ndarray, "n 2"]) -> Float[np.ndarray, "k 2"]:
+    """Fitting costs the square of the number of points, so this keeps only those that matter."""
     import cv2
 
-    hulls = []  # fitting costs the square of the number of points, so keep only those that matter
-    for points in polygons:
-        hull = cv2.convexHull(points.astype(np.float32), returnPoints=False).ravel().astype(int)
-        hulls.append(points[hull[:: len(hull) // _HULL_POINTS + 1]])
+    hull = cv2.convexHull(points.astype(np.float32), returnPoints=False).ravel().astype(int)
+    return points[hull[:: len(hull) // _HULL_POINTS + 1]]
+
+
+def _smallest_rectangles(hulls: list[np.ndarray]) -> Float[np.ndarray, "n 4 2"]:
     length = max(map(len, hulls))
     padded = np.stack([np.resize(hull, (length, 2)) for hull in hulls])
     batches = np.split(padded, range(256, len(padded), 256))

@@ -78,6 +78,9 @@ def _turn_upright(annotation: Annotation, header: "Header") -> None:
         upright_points(points, header.orientation, header.size)
         for points in (boxes.hbox_to_quad(objects.hboxes), objects.quads)
     )
+    for row, polygon in enumerate(objects.polygons):
+        if polygon is not None:
+            objects.polygons[row] = upright_points(polygon, header.orientation, header.size)
     annotation.objects = dataclasses.replace(
         objects, hboxes=boxes.quad_to_hbox(corners), quads=quads
     )
