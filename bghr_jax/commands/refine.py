@@ -1,6 +1,7 @@
 """`bghr refine`: one rotated box for each horizontal label."""
 
 import argparse
+import shlex
 from pathlib import Path
 
 from bghr_jax.commands.options import add_bands_option, add_data_options, dataset_from
@@ -63,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
             with terminal.bar("Detecting", len(samples)) as advance:
                 hints = detector_hints(detector, samples, classes, advance, destination)
         with terminal.bar("Refining", len(samples)) as advance:
-            results = whole_set.upgrade(
+            results, _, decisions, strays = whole_set.upgrade(
                 dataset, samples, scaling, hints, destination, args.format, advance
             )
         if drawn := args.draw or whole_set.has_pictures(destination):  # or they would be outdated
@@ -75,9 +76,13 @@ def run(args: argparse.Namespace) -> int:
     print(f"; median confidence {np.median(refined):.2f}" if len(refined) else "")
     if passed := len(confidence) - len(refined):
         print(f"Passed through unchanged: {passed:,} (ignored, or with no area in their image)")
+    if decisions:
+        print(f"Kept from the review: {decisions:,}")
+    if strays:
+        terminal.warn(f"{strays:,} decisions are for labels that have moved or left the set")
     print(f"Labels:     {args.out} ({args.format})")
     print(f"Confidence: {args.out / whole_set.CONFIDENCES}")
-    print(f"Review:     {args.out / whole_set.REVIEW}")
+    print(f"Review:     bghr review {shlex.quote(str(args.out))}")
     if drawn:
         print(f"Pictures:   {args.out / whole_set.PICTURES}")
     if (spare := held_out(dataset)) is not None:

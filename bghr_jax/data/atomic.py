@@ -53,17 +53,25 @@ class Journal:
 
     def add(self, key: str, value: Any) -> None:
         with _naming(self.path), self.path.open("ab") as file:
-            file.write(_line(key, value))
+            file.write(_line({key: value}))
         self.items[key] = value
+
+    def commit(self, items: dict[str, Any]) -> None:
+        """Adds all the items or none, in a way that survives a power cut."""
+        with _naming(self.path), self.path.open("ab") as file:
+            file.write(_line(items))
+            file.flush()
+            os.fsync(file.fileno())
+        self.items |= items
 
     def rewrite(self, items: dict[str, Any]) -> None:
         """Leaves only these items, in a form that does not depend on how they came."""
-        write_whole(self.path, b"".join(_line(key, items[key]) for key in sorted(items)))
+        write_whole(self.path, b"".join(_line({key: items[key]}) for key in sorted(items)))
         self.items = items
 
 
-def _line(key: str, value: Any) -> bytes:
-    return b"\n" + json.dumps({key: value}).encode()  # the break first, to end a line cut short
+def _line(items: dict[str, Any]) -> bytes:
+    return b"\n" + json.dumps(items).encode()  # the break first, to end a line cut short
 
 
 def _discard(path: Path) -> None:

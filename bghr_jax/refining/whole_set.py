@@ -5,6 +5,7 @@ import dataclasses
 import json
 from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,17 +14,29 @@ from bghr_jax.data import files
 from bghr_jax.data.formats.shapes import class_numbers
 from bghr_jax.data.images import PixelScaling, open_image
 from bghr_jax.data.output import ledger
+from bghr_jax.data.output.decisions import UNWRITTEN
 from bghr_jax.data.output.destination import Destination
-from bghr_jax.data.output.labels import check_labels_output, label_files, write_labels
+from bghr_jax.data.output.labels import check_labels_output, image_names, label_files, write_labels
 from bghr_jax.data.output.ledger import PICTURES
-from bghr_jax.data.output.progress import recipe
+from bghr_jax.data.output.progress import Progress, recipe
+from bghr_jax.data.output.proposals import PROPOSALS
 from bghr_jax.data.records import Dataset, Sample
-from bghr_jax.refining import Hints, Refined
+from bghr_jax.refining import Hints, Models, Refined
+from bghr_jax.refining.fitness import ClassModel
+from bghr_jax.refining.handover import Handover
+from bghr_jax.refining.verdicts import Steering
 from bghr_jax.report import draw
 from bghr_jax.report.pages import review_page
 
 CONFIDENCES, REVIEW = "confidence.jsonl", "review.html"
 _PICTURE_SIDE = 1280
+
+
+class Upgraded(NamedTuple):
+    results: list[Refined]
+    models: Models
+    decisions: int  # those of `bghr review` that were kept
+    strays: int  # decisions whose labels are no longer in the set
 
 
 def hold_degenerate(sample: Sample) -> Sample:
@@ -48,7 +61,7 @@ def checked_output(
     """Raises if the output would lie in the data, or replace the user's files or another set's."""
     images = {sample.image for split in dataset.splits.values() for sample in split}
     destination = Destination(out, ledger.LABELS, images)
-    check_labels_output(dataset, destination, format, inputs, [CONFIDENCES, REVIEW])
+    check_labels_output(dataset, destination, format, inputs, [CONFIDENCES, REVIEW, PROPOSALS])
     return destination
 
 
@@ -60,8 +73,16 @@ def upgrade(
     destination: Destination,
     format: str,
     on_progress: Callable[[int], object],
-) -> list[Refined]:
-    """Refines and writes `samples`, which are the data set's images, each once."""
+    steering: Steering = Steering(),  # noqa: B008
+) -> Upgraded:
+    """Refines and writes `samples`, which are the data set's images, each once.
+
+    What was decided in a review of the destination stays, and is learnt from.
+    """
+    handover = Handover(dataset, samples, destination, image_names(dataset, format))
+    samples = handover.samples
+    made_by = _recipe(samples, scaling, hints, steering, destination)
+    models = _learn(samples, scaling, hints, steering, destination.progress, made_by)
     given = {sample.image: sample for split in dataset.splits.values() for sample in split}
     by_index: dict[int, Refined] = {}
     wanted = {*label_files(dataset, format), CONFIDENCES, REVIEW}
@@ -71,11 +92,12 @@ def upgrade(
         for index, result in stream:
             if not by_index:  # only now is there something to take their place
                 destination.remove(outdated)
-            by_index[index] = result
-            yield _with_boxes(given[samples[index].image], result)
+            by_index[index] = handover.decided(index, result)
+            yield _with_boxes(given[samples[index].image], by_index[index])
             on_progress(1)
 
-    with contextlib.closing(_refine(samples, scaling, hints, destination)) as stream:
+    stream = _refine(samples, scaling, hints, models, destination.progress, made_by)
+    with contextlib.closing(stream):
         write_labels(dataset, finished(), destination, format)
     results = [by_index[index] for index in range(len(samples))]
     lines = (
@@ -85,7 +107,9 @@ def upgrade(
     destination.write(CONFIDENCES, "".join(json.dumps(line) + "\n" for line in lines))
     boxes, confidences = [r.boxes for r in results], [r.confidence for r in results]
     destination.write(REVIEW, review_page(samples, boxes, confidences, dataset.classes, scaling))
-    return results
+    destination.write(PROPOSALS, handover.proposals(results, scaling, models, hints).to_bytes())
+    (destination.folder / UNWRITTEN).unlink(missing_ok=True)
+    return Upgraded(results, models, handover.kept, handover.strays)
 
 
 def has_pictures(destination: Destination) -> bool:
@@ -120,22 +144,52 @@ def _is_picture(name: str) -> bool:
     return name.startswith(PICTURES) and name.count("/") == 1
 
 
-def _refine(
-    samples: Sequence[Sample], scaling: PixelScaling, hints: Hints | None, destination: Destination
-) -> Generator[tuple[int, Refined]]:
-    """The results that the destination has kept, then the others.
-
-    Classes are learnt from the whole set, so any change to it calls for all its boxes again.
-    """
+def _recipe(
+    samples: Sequence[Sample],
+    scaling: PixelScaling,
+    hints: Hints | None,
+    steering: Steering,
+    destination: Destination,
+) -> str:
+    """Classes are learnt from the whole set, so any change to it calls for all its boxes again."""
     images = [destination.origins[sample.image].digest for sample in samples]
-    labels = (c for s in samples for c in (s.objects.hboxes, s.objects.labels, s.objects.ignore))
-    made_by, progress = recipe(images, scaling, *labels, *(hints or ())), destination.progress
+    objects = [sample.objects for sample in samples]
+    labels = (c for o in objects for c in (o.hboxes, o.labels, o.ignore, o.exact, o.quads[o.exact]))
+    return recipe(images, scaling, list(map(sorted, steering)), *labels, *(hints or ()))
+
+
+def _learn(
+    samples: Sequence[Sample],
+    scaling: PixelScaling,
+    hints: Hints | None,
+    steering: Steering,
+    progress: Progress,
+    made_by: str,
+) -> Models:
+    """The first pass, unless its models have been kept."""
+    if not (kept := progress.get("models", made_by)):
+        models = refining.learn_classes(samples, scaling, hints, steering)
+        kept = [np.array(list(models)), *map(np.array, zip(*models.values(), strict=True))]
+        progress.put("models", made_by, kept)
+    return {int(label): ClassModel(*fields) for label, *fields in zip(*kept, strict=True)}
+
+
+def _refine(
+    samples: Sequence[Sample],
+    scaling: PixelScaling,
+    hints: Hints | None,
+    models: Models,
+    progress: Progress,
+    made_by: str,
+) -> Generator[tuple[int, Refined]]:
+    """The results that have been kept, then the others."""
     done = set()
     for index in range(len(samples)):
         if kept := progress.get(f"refined/{index}", made_by):
             done.add(index)
             yield index, Refined(*kept)
-    with contextlib.closing(refining.stream_samples(samples, scaling, hints, done)) as tasks:
+    tasks = refining.stream_samples(samples, scaling, hints, done, models)
+    with contextlib.closing(tasks):
         for results in tasks:
             for index, result in results.items():
                 progress.put(f"refined/{index}", made_by, result)

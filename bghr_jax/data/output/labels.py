@@ -22,6 +22,11 @@ def label_files(dataset: Dataset, format: str) -> list[str]:
     return list(dict.fromkeys([*names, *_describe(dataset, placed)]))
 
 
+def image_names(dataset: Dataset, format: str) -> dict[Path, str]:
+    """Where each image is copied to."""
+    return {image: placed.path for image, placed in _place(dataset, format).items()}
+
+
 def check_labels_output(
     dataset: Dataset,
     destination: Destination,
