@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import sys
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from rich import progress, table, text
@@ -53,11 +53,18 @@ class Terminal:
         with bars:
             yield advance
 
-    def scores(self, scores: "Scores") -> None:
-        grid = table.Table("class", "AP50", "AP75", "AP", box=None, pad_edge=False)
-        for name, row in [*scores.per_class.items(), ("mean", scores.to_json())]:
-            grid.add_row(text.Text(name), *(f"{row[key]:.4f}" for key in ("ap50", "ap75", "ap")))
+    def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        grid = table.Table(*headings, box=None, pad_edge=False)
+        for row in rows:
+            grid.add_row(*map(text.Text, row))
         Console().print(grid)
+
+    def scores(self, scores: "Scores") -> None:
+        rows = (
+            (name, *(f"{row[key]:.4f}" for key in ("ap50", "ap75", "ap")))
+            for name, row in [*scores.per_class.items(), ("mean", scores.to_json())]
+        )
+        self.table(("class", "AP50", "AP75", "AP"), rows)
         self.say(scores.protocol)
         if scores.angle_error is not None:
             self.say(f"Mean angle error: {scores.angle_error:.1f} degrees")

@@ -109,3 +109,67 @@ def test_a_run_helps_with_its_own_classes_only(truth, tiny_config, tiny_run, tmp
         for path in (scenes, "helped", "unhelped")
     )
     assert not np.array_equal(helped, alone) and iou(helped, given).mean() > 0.88
+
+
+def boxes_in(folder):
+    [clear, _] = next(iter(read_dataset(folder).splits.values()))
+    return geometry.quad_to_box(clear.objects.outlines)
+
+
+def table_of(printed):
+    """Boxes, IoU before and IoU after, by class."""
+    rows = (line.split() for line in printed.splitlines())
+    return {r[0]: [float(v) for v in r[1:4]] for r in rows if r[0] in (*CLASSES, "all")}
+
+
+def test_a_named_class_stays_horizontal_and_the_summary_says_so(truth, tmp_path, capsys):
+    assert refine() == 0 and "Left horizontal" not in capsys.readouterr().out
+    assert refine("--keep-horizontal", "Car") == 0  # the first results must not be reused
+    assert "Left horizontal: car (as asked)" in capsys.readouterr().out
+    found, given = boxes_in("out"), boxes_in("data")
+    assert iou(found, given)[1::2].min() > 0.999 and iou(found, truth)[::2].min() > 0.8
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--turn", "baot"], "--turn: no class 'baot'; the set has car, ship"),
+        (["--turn", "car", "--keep-horizontal", "ship", "car"], "car is given to both"),
+        (["--truth", "nowhere"], "nowhere: no such file or folder (given as --truth)"),
+        (["--truth", "data/labelTxt"], "has no rotated label with the image"),
+        (["--truth", "--horizontal"], "has no rotated labels to score against"),
+        (["--truth"], "drop --out to score only"),
+    ],
+)
+def test_bad_steering_or_truth_is_refused_at_once(truth, tmp_path, capsys, options, cause):
+    assert refine(*options) == 2 and not (tmp_path / "out").exists()
+    assert cause in capsys.readouterr().err
+
+
+def test_scores_by_class_against_the_truth_of_some_labels(truth, tmp_path, capsys):
+    """The truth is for one image, in another order, and lacks two rows; one is difficult."""
+    (tmp_path / "drawn").mkdir()
+    rows = rows_of(geometry.box_to_quad(truth), [1] + [0] * 15).splitlines(keepends=True)
+    (tmp_path / "drawn/clear.txt").write_text("".join(rows[13::-1]))
+    assert refine("--truth", "drawn") == 0
+    table = table_of(capsys.readouterr().out)
+    before, after = iou(boxes_in("data"), truth), iou(boxes_in("out"), truth)
+    for name, own in (("ship", np.s_[2:14:2]), ("car", np.s_[1:14:2]), ("all", np.s_[1:14])):
+        expected = [len(before[own]), before[own].mean(), after[own].mean()]
+        assert table[name] == pytest.approx(expected, abs=2e-3)
+
+
+def test_a_sets_own_truth_is_hidden_from_the_search_that_it_scores(truth, tmp_path, capsys):
+    """Mirrored boxes have the same hulls, and so must get the same answers."""
+    scores = []
+    for out, sign in (("true", 1), ("mirrored", -1)):
+        quads = geometry.box_to_quad(truth * [1, 1, 1, 1, sign])
+        for name in ("clear", "faint"):
+            (tmp_path / f"data/labelTxt/{name}.txt").write_text(rows_of(quads, [0] * 16))
+        assert refine("--truth", "--horizontal", out=out) == 0
+        scores.append(table_of(capsys.readouterr().out))
+    assert np.array_equal(boxes_in("true"), boxes_in("mirrored"))
+    assert scores[0]["all"][0] == 32 and scores[0]["all"][2] > scores[1]["all"][2] + 0.2
+    files = contents(tmp_path)
+    assert main(["refine", "--data", "data", "--truth"]) == 0 and contents(tmp_path) == files
+    assert table_of(capsys.readouterr().out) == scores[1]
