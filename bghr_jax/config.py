@@ -53,6 +53,8 @@ class TrainConfig:
     # The time between checkpoints. `none` is a tenth of the time trained, from 10 to 600.
     checkpoint_seconds: float | None = None
     start_from: str | None = None  # the folder of an earlier run, to fine-tune
+    # Whose automatic settings to take: a GPU's are a larger network, more detail and a longer run.
+    plan: Literal["auto", "cpu", "gpu"] = "auto"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -184,7 +184,8 @@ def new_run(config: Config, sources: Sources, identity: str) -> runs.Run:
         earlier = flatten(runs.read_run(Path(config.train.start_from)).config)
         inherited = {name for name in earlier if name.startswith("network.")} - {*_NOT_INHERITED}
         config = override(config, {name: earlier[name] for name in inherited})
-    config = plan(config, samples, jax.default_backend() != "cpu", jax.device_count())
+    device = jax.default_backend() if config.train.plan == "auto" else config.train.plan
+    config = plan(config, samples, device != "cpu", jax.device_count())
     sides = np.percentile([max(sample.size) for sample in samples], (50, 100))
     config = override(config, {"tiling.image_sides": sides.astype(int).tolist()})
     check(config)

@@ -4,6 +4,7 @@ import shutil
 import time
 import zlib
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -115,11 +116,12 @@ def _checksum(arrays: Arrays) -> np.ndarray:
 
 
 class Recorder:
-    """On every host but the first, it writes nothing."""
+    """It writes checkpoints while training goes on. On every host but the first, it is idle."""
 
     def __init__(self, workdir: Path, step: int, steps: int, seconds: float | None) -> None:
         self._workdir, self._steps, self._seconds = workdir, steps, seconds
         self._began = self._saved_at = time.monotonic()
+        self._writer, self._writing = ThreadPoolExecutor(1), list[Future]()
         if hosts.leads():
             # Scoring follows a step's checkpoint, so a run resumed there scores again.
             (workdir / runs.SCORES).unlink(missing_ok=True)
@@ -128,6 +130,8 @@ class Recorder:
             self._checkpoints = Checkpoints(workdir / runs.CHECKPOINTS)
 
     def log(self, row: Row) -> None:
+        if all(future.done() for future in self._writing):
+            self.wait()  # a full disk stops the run now, and not at the next checkpoint
         if hosts.leads():
             self._log.write(row)
 
@@ -139,18 +143,30 @@ class Recorder:
 
     def save(self, step: int, snapshot: Snapshot) -> None:
         if hosts.leads():
-            arrays = snapshot.arrays()
-            if bad := next((name for name, a in arrays.items() if not np.isfinite(a).all()), None):
-                raise InputError(f"step {step}: {bad} is not finite, so it has not been saved")
+            self.wait()
             self._log.sync()
-            self._checkpoints.save(step, arrays)
-            self.save_weights(step, snapshot)
+            # On a CPU these would be views of the buffers that the next step is to overwrite.
+            copy = jax.tree.map(np.array, jax.device_get(snapshot))
+            self._writing.append(self._writer.submit(self._write, step, copy))
         self._saved_at = time.monotonic()
+
+    def wait(self) -> None:
+        """Returns when the last checkpoint is on disk, or raises what kept it from being."""
+        while self._writing:
+            self._writing.pop().result()
+
+    def _write(self, step: int, snapshot: Snapshot) -> None:
+        arrays = snapshot.arrays()
+        if bad := next((name for name, a in arrays.items() if not np.isfinite(a).all()), None):
+            raise InputError(f"step {step}: {bad} is not finite, so it has not been saved")
+        self._checkpoints.save(step, arrays)
+        self.save_weights(step, snapshot)
 
     def save_weights(self, step: int, snapshot: Snapshot) -> None:
         if hosts.leads():
             runs.write_weights(self._workdir, snapshot.variables, step == self._steps)
 
     def close(self) -> None:
+        self._writer.shutdown()
         if hosts.leads():
             self._log.close()

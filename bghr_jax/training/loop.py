@@ -5,6 +5,7 @@ depend only on that checkpoint, and so may be cut short and done again.
 """
 
 import contextlib
+import dataclasses
 import math
 import signal
 import threading
@@ -36,6 +37,7 @@ _LOG_ROWS = 200  # at least, if the run has the steps
 _MOST_STEPS_TO_A_ROW = 100
 _STEPS_BETWEEN_POLLS = 10  # of several hosts, on whether to stop or save
 _BATCHES_QUEUED = 3  # on the device
+_FREE_OBJECTS = 512  # on an accelerator, padding to this many costs less than another compilation
 
 
 class Trainer:
@@ -89,6 +91,7 @@ class Trainer:
                 stop, due = self._train_row(batches, end, advance, received)
                 if stop or due or self.step == end:
                     self.recorder.save(self.step, self.snapshot)
+            self.recorder.wait()
         if stop := max(hosts.gather(received())):
             self.display.say(f"Stopped at step {self.step:,}. Repeat the command to go on.")
             stop_for(stop)
@@ -178,9 +181,12 @@ class Trainer:
         crop, balance = config.augment.crop or config.tiling.size, config.augment.balance
         visits = balanced_visits(self.sources.train, self.tiles, crop, balance) if balance else ()
         batch_size = config.train.batch_size
-        return Loader(
+        loader = Loader(
             self.tiles, cache.__getitem__, canvas, batch_size, config.seed, *place, visits
         )
+        if jax.default_backend() == "cpu":
+            return loader
+        return dataclasses.replace(loader, smallest_bucket=_FREE_OBJECTS)
 
     def _announce(self) -> None:
         config, say = self.run.config, self.display.say

@@ -17,7 +17,7 @@ from bghr_jax.supervision.records import Targets
 from bghr_jax.training.input.sampling import Visit, each_tile_once
 
 _BYTES_KEPT_IN_MEMORY = 1 << 30
-_SMALLEST_BUCKET, _BUCKET_RATIO = 32, 8
+_BUCKET_RATIO = 8
 _THREADS = min(os.cpu_count() or 1, 8)
 _BATCHES_AHEAD = 8
 
@@ -39,6 +39,7 @@ class Loader:
     host: int = 0
     hosts: int = 1
     visits: Sequence[Visit] = ()  # of an epoch; by default, one to each tile
+    smallest_bucket: int = 32
 
     def tile_numbers(self, batch: int) -> Int[np.ndarray, " batch_size"]:
         return np.array([self._visits[number].tile for number in np.asarray(self._order[batch])])
@@ -58,7 +59,7 @@ class Loader:
         """The object counts that batches are padded to. Each costs one compilation."""
         most = max(len(tile.rows) for tile in self.tiles)
         sizes = [-(-most // 8) * 8]
-        while sizes[0] >= _BUCKET_RATIO * _SMALLEST_BUCKET:
+        while sizes[0] >= _BUCKET_RATIO * self.smallest_bucket:
             sizes.insert(0, sizes[0] // _BUCKET_RATIO)
         return sizes
 
