@@ -48,8 +48,8 @@ def decode_run(text: str | bytes) -> Run:
 
 
 def _from_format_1(run: Run) -> Run:
-    """Spells out the loss that `form` then stood for. Settings that have become automatic count as
-    chosen, so that the run's own command still resumes it."""
+    """Spells out the loss that `form` then stood for. What the run's own command has since come to
+    ask for counts as requested, so that it still resumes the run as it began."""
     method = run.config.method
     form = method.form or ("printed" if method.name == "bghr" else None)
     config = dataclasses.replace(run.config, method=dataclasses.replace(method, form=form))
@@ -58,6 +58,7 @@ def _from_format_1(run: Run) -> Run:
         "train.learning_rate train.pretrained_rate train.warmup_steps"
     )
     requested = run.requested | dict.fromkeys(chosen.split(), AUTOMATIC)
+    requested["data.horizontal"] = False
     return dataclasses.replace(run, format=2, config=config, requested=requested)
 
 

@@ -9,7 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bghr_jax.commands import process
-from bghr_jax.commands.options import add_data_options, add_overrides, overrides_from
+from bghr_jax.commands.options import (
+    add_data_options,
+    add_horizontal_option,
+    add_overrides,
+    overrides_from,
+)
 from bghr_jax.errors import InputError, first_line
 
 if TYPE_CHECKING:
@@ -22,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--config", metavar="FILE|NAME", help="default: small with --data, else demo")
     add_data_options(parser)
+    add_horizontal_option(parser)
     add("--workdir", type=Path, metavar="DIR", help="the run's folder; default: one under runs/")
     add("--method", metavar="NAME", help="bghr-swarm, bghr, h2rbox, h2rbox-v2, fcos or true-seeds")
     add("--steps", type=int, metavar="N")
@@ -111,6 +117,7 @@ def _default_workdir(preset: str, config: "Config") -> Path:
 
 def _config(preset: str, args: argparse.Namespace) -> "Config":
     from bghr_jax.config import PLACES, flatten, load_config, override
+    from bghr_jax.supervision import build_method
 
     named: dict[str, Any] = {
         "data.path": args.data,
@@ -119,6 +126,7 @@ def _config(preset: str, args: argparse.Namespace) -> "Config":
         "data.train_split": args.train_split,
         "data.val_path": args.val_data,
         "data.val_labels": args.val_labels,
+        "data.horizontal": args.horizontal or None,
         "method.name": args.method,
         "train.steps": args.steps,
         "train.start_from": args.start_from,
@@ -126,6 +134,8 @@ def _config(preset: str, args: argparse.Namespace) -> "Config":
     }
     given = {name: str(value) for name, value in named.items() if value is not None}
     config = override(load_config(preset), overrides_from(args) | given)
+    if args.horizontal and build_method(config.method).needs_angles:
+        raise InputError(f"{config.method.name} learns from rotated labels; leave out --horizontal")
     # Later commands may run in another folder.
     places = {name: value for name, value in flatten(config).items() if name in PLACES and value}
     found = {name: str(Path(v).resolve()) for name, v in places.items() if Path(v).exists()}

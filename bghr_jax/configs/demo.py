@@ -8,6 +8,7 @@ from bghr_jax.data.sources import GENERATED
 def get_config() -> Config:
     changes = {
         "data.path": GENERATED,
+        "data.horizontal": True,
         "tiling.size": 256,
         "tiling.overlap": 100,
         "tiling.scales": (1.0,),

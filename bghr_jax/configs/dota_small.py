@@ -28,6 +28,7 @@ def get_config(row: str = "") -> Config:
     changes = {
         "data.path": paper.data.path,
         "data.classes": paper.data.classes,
+        "data.horizontal": True,
         "tiling.size": 512,
         "tiling.overlap": 200,
         "tiling.scales": (0.875,),

@@ -13,6 +13,7 @@ AUTOMATIC = (
 
 def get_config() -> Config:
     changes = {
+        "data.horizontal": False,
         "tiling.empty_share": 0.25,
         "tiling.mind_seams": True,
         "augment.turn": True,

@@ -26,6 +26,11 @@ def scoring_fingerprint(classes: Sequence[str], samples: Sequence[Sample]) -> st
     return hashlib.sha256(fingerprint(classes, samples).encode() + difficult).hexdigest()
 
 
+def exactness(samples: Sequence[Sample]) -> str:
+    """Changes with which rotated labels are a person's."""
+    return hashlib.sha256(b"".join(s.objects.exact.tobytes() for s in samples)).hexdigest()
+
+
 def stamp(path: Path) -> tuple[int, int]:
     """Changes when the file is written to."""
     status = path.stat()

@@ -31,6 +31,8 @@ class DataConfig:
     val_labels: str | None = None  # other labels to validate on, such as a few rotated ones
     classes: tuple[str, ...] = ()  # classes that come first, in this order, if the data has them
     bands: tuple[int, ...] = ()  # one or three bands of multi-band images, counted from 1
+    # Ignore the training labels' angles. Off, `bghr-swarm` takes a person's rotated label as exact.
+    horizontal: bool = True
 
 
 class Sources(NamedTuple):

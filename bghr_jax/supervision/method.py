@@ -15,7 +15,7 @@ from bghr_jax.ops.xla import stored
 from bghr_jax.supervision.assign import Owner
 from bghr_jax.supervision.coders import Coder, Distances
 from bghr_jax.supervision.consistency import Form, Minimum
-from bghr_jax.supervision.labels import Boxes, Confidence, Labels
+from bghr_jax.supervision.labels import Boxes, Confidence, Labels, horizontal, seeded
 from bghr_jax.supervision.records import Prediction, Scalar, Scene, Targets, Terms, Views
 
 Loss = Callable[[Scene], Terms]
@@ -63,6 +63,11 @@ class Method:
     correction_loss: Loss | None = None
     needs_seeds: bool = False
     any_angle: bool = False  # whether its labels survive a turn by any angle
+
+    @property
+    def needs_angles(self) -> bool:
+        """Whether it is meant to read rotated labels, as the supervised yardsticks are."""
+        return self.labels not in (horizontal, seeded)
 
     def network(self, config: NetworkConfig, classes: int) -> Network:
         return Network(config, classes, self.coder.outputs, self.correction_loss is not None)

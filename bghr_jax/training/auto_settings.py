@@ -17,7 +17,7 @@ from bghr_jax.data.records import Objects, Sample
 from bghr_jax.data.sources import Sources
 from bghr_jax.data.tiles import Tiling, training_tiles
 from bghr_jax.errors import InputError
-from bghr_jax.geometry import wrap_angle
+from bghr_jax.geometry import quad_to_box, wrap_angle
 from bghr_jax.runs import requested
 
 _USUAL_SIDE = (36, 72)  # the pixels that a median label's longer side is scaled into
@@ -165,9 +165,22 @@ def _choose_optimiser(config: Config) -> Config:
 
 def upright_share(boxes: Float[np.ndarray, "n 5"]) -> float:
     """How far the objects keep to the image's axes, as in photographs taken from the ground."""
-    near = np.mean(abs(wrap_angle(2 * boxes[:, 4])) < 2 * _NEAR_AXIS)
+    near = np.mean(_near_an_axis(boxes))
     by_chance = 4 * _NEAR_AXIS / math.pi
     return round(float(np.clip((near - by_chance) / (1 - by_chance), 0, 0.9)), 2)
+
+
+def _near_an_axis(boxes: Float[np.ndarray, "n 5"]) -> Bool[np.ndarray, " n"]:
+    return np.asarray(abs(wrap_angle(2 * boxes[:, 4])) < 2 * _NEAR_AXIS)
+
+
+def _turned_by_people(samples: Sequence[Sample]) -> set[int]:
+    """Classes whose exact labels show an angle, however round they look, as aircraft do."""
+    exact = [sample.objects[sample.objects.exact] for sample in samples]
+    labels = np.concatenate([objects.labels for objects in exact])
+    boxes = np.asarray(quad_to_box(np.concatenate([objects.quads for objects in exact])))
+    turned = np.bincount(labels, ~_near_an_axis(boxes)) > np.bincount(labels) / 2
+    return set(np.flatnonzero(turned).tolist())
 
 
 def _counted(objects: Objects) -> Objects:
@@ -190,7 +203,7 @@ def new_run(config: Config, sources: Sources, identity: str) -> runs.Run:
     config = override(config, {"tiling.image_sides": sides.astype(int).tolist()})
     check(config)
     if config.method.angle_free is None:
-        found = sorted(refining.angle_free_classes(samples, scaling))
+        found = sorted(refining.angle_free_classes(samples, scaling) - _turned_by_people(samples))
         config = override(config, {"method.angle_free": [sources.classes[c] for c in found]})
     installed = importlib.metadata.distributions  # run from a clone, bghr-jax itself may not be
     versions = {name: package.version for name in _PACKAGES for package in installed(name=name)}

@@ -63,7 +63,8 @@ class Trainer:
         settings = self.run.config.train
         shares = [k / settings.validations for k in range(1, settings.validations)]
         validations = self._steps_at(shares if self.sources.val else [])
-        relabellings = self._steps_at(settings.reseed_at if self.method.needs_seeds else [])
+        guessed = self.method.needs_seeds and not pseudo_labels.all_exact(self.sources.train)
+        relabellings = self._steps_at(settings.reseed_at if guessed else [])
         self.loader = self._loader()
         self.recorder = Recorder(self.workdir, self.step, self.steps, settings.checkpoint_seconds)
         with contextlib.closing(self.recorder), _memory_advice():

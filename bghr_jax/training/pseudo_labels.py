@@ -1,12 +1,13 @@
 """What a run learns from: the labels, or the swarm's rotated pseudo-label for each."""
 
+import functools
 from collections.abc import Sequence
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from bghr_jax import refining, runs
+from bghr_jax import geometry, refining, runs
 from bghr_jax.data.records import Sample
 from bghr_jax.inference.detector import Detector
 from bghr_jax.refining.hints import detector_hints
@@ -24,8 +25,15 @@ def first_pseudo_labels(
 ) -> PseudoLabels:
     if not method.needs_seeds:
         return np.ones((sum(len(sample.objects) for sample in samples), 6), np.float32)
+    given = _given(samples)
+    if given[:, 5].all():
+        return given
     with display.bar("Refining", len(samples)) as advance:
-        return _joined(refining.refine_samples(samples, run.scaling, None, advance))
+        return _more_confident(given, refining.refine_samples(samples, run.scaling, None, advance))
+
+
+def all_exact(samples: Sequence[Sample]) -> bool:
+    return all((sample.objects.exact | sample.objects.ignore).all() for sample in samples)
 
 
 def better_pseudo_labels(
@@ -35,19 +43,15 @@ def better_pseudo_labels(
     with display.bar("Detecting", len(samples) / jax.process_count()) as advance:
         hints = detector_hints(detector, samples, detector.classes, advance)
     with display.bar("Refining again", len(samples)) as advance:
-        return hosts.from_leader(
-            lambda: _joined(refining.refine_samples(samples, detector.scaling, hints, advance))
-        )
+        refine = functools.partial(refining.refine_samples, samples, detector.scaling, hints)
+        return hosts.from_leader(lambda: _more_confident(_given(samples), refine(advance)))
 
 
 def targets_of(
     method: Method, run: runs.Run, samples: Sequence[Sample], seeds: PseudoLabels
 ) -> Targets:
     """A row for every object of the samples. One with no area is marked as padding."""
-
-    def column(name: str) -> np.ndarray:
-        return np.concatenate([getattr(sample.objects, name) for sample in samples])
-
+    column = functools.partial(_column, samples)
     boxes, confidence = method.labels(Labels(column("hboxes"), column("quads"), seeds))
     labels, has_area = column("labels"), boxes[:, 2:4].min(-1) > 1e-3
     angle_free = np.isin(run.classes, run.config.method.angle_free or ())[labels]
@@ -61,5 +65,19 @@ def targets_of(
     return Targets._make(columns)
 
 
-def _joined(refined: Sequence[refining.Refined]) -> PseudoLabels:
-    return np.concatenate([np.column_stack(one) for one in refined]).astype(np.float32)
+def _given(samples: Sequence[Sample]) -> PseudoLabels:
+    """The labels' own rotated boxes: a person's with confidence 1, and `refine`'s with its own."""
+    confidence = np.nan_to_num(_column(samples, "confidence")) + _column(samples, "exact")
+    given, known = np.zeros((len(confidence), 6), np.float32), confidence > 0
+    given[known, :5] = geometry.canonical(geometry.quad_to_box(_column(samples, "quads")[known]))
+    given[:, 5] = confidence
+    return given
+
+
+def _more_confident(given: PseudoLabels, refined: Sequence[refining.Refined]) -> PseudoLabels:
+    found = np.concatenate([np.column_stack(one) for one in refined]).astype(np.float32)
+    return np.where(given[:, 5:] > found[:, 5:], given, found)
+
+
+def _column(samples: Sequence[Sample], name: str) -> np.ndarray:
+    return np.concatenate([getattr(sample.objects, name) for sample in samples])

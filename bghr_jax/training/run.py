@@ -13,8 +13,9 @@ import jax
 from bghr_jax import runs
 from bghr_jax.config import PLACES, Config, check, flatten
 from bghr_jax.data.findings import abridge
-from bghr_jax.data.fingerprint import fingerprint
+from bghr_jax.data.fingerprint import exactness, fingerprint
 from bghr_jax.data.formats.shapes import class_key
+from bghr_jax.data.records import without_angles
 from bghr_jax.data.sources import Sources, read_sources
 from bghr_jax.errors import InputError
 from bghr_jax.inference.detector import Detector
@@ -41,19 +42,20 @@ def train(config: Config, workdir: Path, display: Display) -> tuple[Detector, So
     for warning in unknown_classes(config, sources.classes):
         display.warn(warning)
     identity = fingerprint(sources.classes, sources.train)
+    identity += "" if config.data.horizontal else exactness(sources.train)
     _check_hosts_agree(config, identity, sources)
 
     def find_run() -> list[Any]:
         begun = begun_run(workdir, config, sources, identity)
         if begun and begun != runs.read_run(workdir):
             runs.write_run(workdir, begun)  # later commands look for the data where it now lies
-        run = begun or auto_settings.new_run(config, sources, identity)
+        run = begun or auto_settings.new_run(config, as_learnt(sources, config), identity)
         return [runs.encode_run(run), bool(begun), runs.has_finished(workdir)]
 
     with claim(workdir):
         record, resumed, finished = hosts.from_leader(find_run)
         run = runs.decode_run(record)
-        sources = validation.without_copies(workdir, run, sources, display)
+        sources = validation.without_copies(workdir, run, as_learnt(sources, run.config), display)
         if finished:
             display.say(f"The run in {workdir} has already finished.")
         else:
@@ -62,6 +64,12 @@ def train(config: Config, workdir: Path, display: Display) -> tuple[Detector, So
             run = Trainer(workdir, run, resumed, sources, display).run_to_the_end()
         variables = hosts.from_leader(lambda: runs.read_weights(workdir))
     return Detector(run.config, run.classes, run.scaling, jax.device_put(variables)), sources
+
+
+def as_learnt(sources: Sources, config: Config) -> Sources:
+    """Strips the training angles of a horizontal run, so that nothing later can see them."""
+    hidden = config.data.horizontal and not build_method(config.method).needs_angles
+    return sources._replace(train=without_angles(sources.train)) if hidden else sources
 
 
 def close_run(
@@ -123,7 +131,7 @@ def begun_run(workdir: Path, config: Config, sources: Sources, identity: str) ->
     changes = _changed_settings(run, config)
     if run.classes != sources.classes:
         changes.append("the classes are different")
-    elif run.fingerprint != identity:
+    elif not identity.startswith(run.fingerprint):  # a horizontal run's leaves out `exactness`
         changes.append("the training images or labels have changed")
     if changes:
         raise InputError(
@@ -131,8 +139,8 @@ def begun_run(workdir: Path, config: Config, sources: Sources, identity: str) ->
             f"to build on this run, add --start-from {workdir}."
         )
     train = dataclasses.replace(run.config.train, **{n: getattr(config.train, n) for n in _PACE})
-    current = dataclasses.replace(run.config, data=config.data, train=train)
-    return dataclasses.replace(run, config=current)
+    data = dataclasses.replace(config.data, horizontal=run.config.data.horizontal)
+    return dataclasses.replace(run, config=dataclasses.replace(run.config, data=data, train=train))
 
 
 def _changed_settings(run: runs.Run, config: Config) -> list[str]:

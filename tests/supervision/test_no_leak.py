@@ -19,7 +19,7 @@ from bghr_jax.supervision.augment import augment
 from bghr_jax.training import auto_settings, pseudo_labels
 from bghr_jax.training.display import Silent
 from bghr_jax.training.input.loader import Loader
-from bghr_jax.training.run import train
+from bghr_jax.training.run import as_learnt, train
 from tests.supervision.scenery import TINY_SETTINGS, weights
 
 SIDE = 96
@@ -55,8 +55,9 @@ def folders(tmp_path_factory):
 
 def first_batch(config):
     sources = read_sources(config.data, print)
+    method = build_method(config.method)
+    sources = as_learnt(sources, config)
     run = auto_settings.new_run(config, sources, "")
-    method = build_method(run.config.method)
     seeds = pseudo_labels.first_pseudo_labels(method, run, sources.train, Silent())
     objects = pseudo_labels.targets_of(method, run, sources.train, seeds)
     tiles = training_tiles(sources.train, run.config.tiling)
@@ -92,6 +93,7 @@ def test_only_a_rotated_method_notices_the_rotated_labels(name, folders):
 def test_the_default_s_whole_run_gives_equal_weights_and_settings(folders, tmp_path):
     changes = TINY_SETTINGS | {"augment.crop": 64, "train.batch_size": 2, "train.steps": 5}
     config = override(load_config("small"), changes)  # it refines again after two steps
+    config = override(config, {"data.horizontal": True})
     first, second = (
         train(override(config, {"data.path": str(path)}), tmp_path / path.name, Silent())[0]
         for path in folders

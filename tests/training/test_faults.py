@@ -79,6 +79,7 @@ def test_weights_that_are_not_finite_are_never_saved(halfway):
     recorder = Recorder(halfway, 15, 30, 600)
     with pytest.raises(InputError, match=r"head\.box\.bias is not finite"):
         recorder.save(16, Snapshot.of(arrays, runs.read_run(halfway).config, 30))
+        recorder.wait()
     recorder.close()
     assert saved_steps(halfway) == ["15"]
 

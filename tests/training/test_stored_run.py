@@ -47,10 +47,12 @@ def test_its_own_command_resumes_it_now_that_more_settings_are_automatic():
     }
     newly = {"train.optimiser", "train.pretrained_rate", "train.warmup_steps"}
     command = dataclasses.replace(run.config, auto=tuple(automatic - (given - newly)))
+    command = override(command, {"data.horizontal": load_config("small").data.horizontal})
     assert {"augment.balance", *newly} <= set(command.auto)
     sources = read_sources(DataConfig(str(STORED / "data")), print)
     begun = begun_run(STORED / "run", command, sources, run.fingerprint)
     assert (begun.config.train, begun.config.augment) == (run.config.train, run.config.augment)
+    assert begun.config.data.horizontal and not command.data.horizontal
     with pytest.raises(InputError, match=r"train\.optimiser was adamw and is now muon"):
         other = override(command, {"train.optimiser": "muon"})
         begun_run(STORED / "run", other, sources, run.fingerprint)
