@@ -54,15 +54,16 @@ def our_training(
 
 
 def our_inference(weights: str, images: np.ndarray, steps: int, precision: str) -> Job:
-    import jax
+    """From the host's pixels to boxes after NMS, through the documented call."""
+    from bghr_jax.data.images import PixelScaling
+    from bghr_jax.inference.detector import Detector
 
-    from bghr_jax.inference.tile_detector import TileDetector
-
-    config, _, _, variables = _ours(weights, {"network.precision": precision})
-    detect = jax.jit(TileDetector(config, CLASSES))
+    changes = {"network.precision": precision, "tiling.size": images.shape[1]}
+    config, _, _, variables = _ours(weights, changes)
+    detector = Detector(config, CLASSES, PixelScaling(), variables)
     return Job(
-        lambda: jax.device_get([detect(variables, images) for _ in range(steps)]),
-        lambda found: found[0].scores[0, :COMPARED],
+        lambda: detector.predict_many([*images] * steps, 0),
+        lambda found: np.append(found[0].scores, [0] * COMPARED)[:COMPARED],
     )
 
 

@@ -23,6 +23,12 @@ ROWS = ("training", "inference", "precision", "mining", "answers")
 BATCH, FEW, MANY = 2, 50, 2000
 _START = time.monotonic()
 _LONGEST_WAIT = 160  # seconds, after which a slow compiler no longer holds up the others
+_ASK = """
+import jax
+from bghr_jax.models import NetworkConfig
+from bghr_jax.training.auto_settings import fastest_precision
+print(fastest_precision(NetworkConfig()), jax.devices()[0].device_kind, sep="\\n")
+"""
 _MOST_DRIFT = 0.05  # of the bfloat16 loss from the float32 one, on average
 
 
@@ -110,8 +116,7 @@ def report(
 
 def rows(args: argparse.Namespace, scratch: Path) -> Iterator[timing.Row]:
     """Enters each row's contenders, and gives the function that prints it."""
-    ask = [sys.executable, "-c", "import jax; print(jax.devices()[0].device_kind)"]
-    device = subprocess.check_output(ask, text=True).strip()
+    default, device = subprocess.check_output([sys.executable, "-c", _ASK], text=True).splitlines()
     print(f"The network runs on: {device}", flush=True)
     gpu, cache = device != "cpu", str(scratch / "compiled")
     pythons = {
@@ -120,9 +125,9 @@ def rows(args: argparse.Namespace, scratch: Path) -> Iterator[timing.Row]:
     }
     save_weights(scratch / "weights.npz")
     race = Race(str(scratch / "weights.npz"), side_by_side=gpu)
-    steps, tiles = (10, 8) if gpu else (1, 1)
+    steps, loads = (10, [(32, 8), (1, 1)]) if gpu else (1, [(1, 1)])
     sizes = args.sizes or ([1024] if gpu else [512, 1024])
-    precisions = ("bfloat16",) if gpu else ("float32", "bfloat16")  # the default first
+    precisions = (default, "float32") if default != "float32" and not gpu else (default,)
     own = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_COMPILATION_CACHE_DIR": cache}
     ours = functools.partial(race.enter, environment=own)
 
@@ -152,19 +157,19 @@ def rows(args: argparse.Namespace, scratch: Path) -> Iterator[timing.Row]:
             work = f"Training in {precision}, {steps} x batch {BATCH}, {side} px"
             mine = training(side, "h2rbox", FEW, precision)
             yield functools.partial(report, work, steps * BATCH, mine, others)
-    if "inference" in args.rows:
-        inputs = {"images": noise(tiles, max(sizes)), "steps": steps}
+    for calls, tiles in loads if "inference" in args.rows else ():
+        inputs = {"images": noise(tiles, max(sizes)), "steps": calls}
         others = theirs(
             PyTorch=(contenders.torch_inference, inputs, None),
             mmrotate=(contenders.mmrotate_inference, inputs, 1e-4),
         )
         for precision in precisions:
-            work = f"Inference with NMS in {precision}, {steps} x batch {tiles}, {max(sizes)} px"
+            work = f"Inference with NMS in {precision}, {calls} x batch {tiles}, {max(sizes)} px"
             asked = inputs | {"precision": precision}
             mine = ours(contenders.our_inference, asked, profile=args.profile)
             loose = {name: (peer, None) for name, (peer, _) in others.items()}
             peers = others if precision == "float32" else loose
-            yield functools.partial(report, work, steps * tiles, mine, peers)
+            yield functools.partial(report, work, calls * tiles, mine, peers)
     if "precision" in args.rows:
         inputs = batch(256 if gpu else 128, FEW) | {"method": "bghr", "steps": 10}
         runs = (

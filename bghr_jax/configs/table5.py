@@ -8,6 +8,7 @@ ROWS = {
     "no-ss": Row("dota", H2RBOX | {"method.consistency_weight": 0}, scores(12.63, 37.13, 7.54)),
     "h2rbox": table2.ROWS["h2rbox"],
     "eq13": Row("dota", H2RBOX | {"method.form": "printed"}, scores(38.20, 69.63, 35.64)),
+    "long-side": Row("dota", H2RBOX | {"method.form": "long-side"}, scores(38.20, 69.63, 35.64)),
     "afsm": Row("dota", {"method.form": "h2rbox"}, scores(38.61, 69.82, 36.52)),
     "bghr": table2.ROWS["bghr"],
     "printed": Row("dota", {"method.form": "printed"}, table2.ROWS["bghr"].paper),

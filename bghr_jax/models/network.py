@@ -41,7 +41,8 @@ class NetworkConfig:
     tower_depth: int = 4  # the convolutions in each tower of the head
     group_norm: bool = True  # GroupNorm in the towers
     shared_tower: bool = False  # one tower for both classes and boxes
-    # The type that the network computes in. `auto` is float32 on a CPU and bfloat16 elsewhere.
+    # The type that the network computes in. `auto` is bfloat16 on an accelerator. On a CPU it is
+    # float32, but a new run takes bfloat16 if the CPU has it and `width` is 256 or more.
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
 
     @property

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from numpy._core._multiarray_umath import __cpu_features__
 
 from bghr_jax import refining, runs
 from bghr_jax.config import Config, DetectConfig, check, flatten, override
@@ -18,6 +19,7 @@ from bghr_jax.data.sources import Sources
 from bghr_jax.data.tiles import Tiling, training_tiles
 from bghr_jax.errors import InputError
 from bghr_jax.geometry import quad_to_box, wrap_angle
+from bghr_jax.models import NetworkConfig
 from bghr_jax.runs import requested
 
 _USUAL_SIDE = (36, 72)  # the pixels that a median label's longer side is scaled into
@@ -34,6 +36,7 @@ _BATCH_PIXELS = 16 * 192**2
 _MUON_PIXELS = 8 * 192**2  # in a smaller batch, Muon costs as much as the network
 _FEW_OBJECTS, _MANY_OBJECTS = 500, 3500
 _BALANCE = 0.5
+_BFLOAT16_WIDTH = 256
 _CHOSEN_LATER = ("augment.upright_share", "method.angle_free")
 _PIXELS_OF_AN_OBJECTS_CELLS = 10 * 8**2
 _NEAR_AXIS = math.radians(10)
@@ -163,6 +166,18 @@ def _choose_optimiser(config: Config) -> Config:
     return choose(config, _MUON_RATES) if config.train.optimiser == "muon" else config
 
 
+def fastest_precision(network: NetworkConfig) -> str:
+    """On a CPU, bfloat16 repays its conversions only in a wide network."""
+    pays = __cpu_features__.get("AVX512BF16") and network.width >= _BFLOAT16_WIDTH
+    return "bfloat16" if pays or jax.default_backend() != "cpu" else "float32"
+
+
+def _with_precision(config: Config) -> Config:
+    """Only a CPU's bfloat16 is stored, so that a run from a GPU predicts in float32 on any CPU."""
+    stored = jax.default_backend() == "cpu" and fastest_precision(config.network) == "bfloat16"
+    return override(config, {"network.precision": "bfloat16"}) if stored else config
+
+
 def upright_share(boxes: Float[np.ndarray, "n 5"]) -> float:
     """How far the objects keep to the image's axes, as in photographs taken from the ground."""
     near = np.mean(_near_an_axis(boxes))
@@ -199,6 +214,8 @@ def new_run(config: Config, sources: Sources, identity: str) -> runs.Run:
         config = override(config, {name: earlier[name] for name in inherited})
     device = jax.default_backend() if config.train.plan == "auto" else config.train.plan
     config = plan(config, samples, device != "cpu", jax.device_count())
+    if config.network.precision == "auto":
+        config = _with_precision(config)
     sides = np.percentile([max(sample.size) for sample in samples], (50, 100))
     config = override(config, {"tiling.image_sides": sides.astype(int).tolist()})
     check(config)

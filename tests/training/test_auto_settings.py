@@ -5,7 +5,9 @@ import pytest
 
 from bghr_jax.config import check, load_config, override
 from bghr_jax.data.records import Objects, Sample
+from bghr_jax.data.sources import read_sources
 from bghr_jax.data.tiles import tiles_of
+from bghr_jax.training import auto_settings
 from bghr_jax.training.auto_settings import plan, upright_share
 
 
@@ -112,3 +114,16 @@ def test_turns_are_held_back_as_far_as_objects_keep_to_the_axes():
 
     assert share(np.linspace(-np.pi / 2, np.pi / 2, 900)) < 0.02
     assert share([0, 0.05, -np.pi / 2]) == 0.9
+
+
+@pytest.mark.parametrize(
+    ("preset", "in_hardware", "precision"),
+    [("dota", True, "bfloat16"), ("dota", False, "auto"), ("small", True, "auto")],
+)
+def test_a_wide_network_takes_bfloat16_if_the_cpu_has_it(
+    preset, in_hardware, precision, tiny_config, monkeypatch
+):
+    monkeypatch.setitem(auto_settings.__cpu_features__, "AVX512BF16", in_hardware)
+    config = override(load_config(preset), {"method.angle_free": ()})
+    run = auto_settings.new_run(config, read_sources(tiny_config.data, print), "")
+    assert (run.config.network.precision, run.requested["network.precision"]) == (precision, "auto")
