@@ -178,7 +178,8 @@ def check(config: Config) -> None:
     rules |= {f"{k} must be finite": math.isfinite(v) for k, v in flat.items() if type(v) is float}
     rules |= {
         "a network's stages must have widths and blocks above 0": (
-            min(network.stage_widths + network.stage_blocks, default=1) > 0
+            min(network.stage_widths + network.stage_blocks[1:], default=1) > 0
+            and min(network.stage_blocks, default=0) >= 0
         ),
         "seed must be from 0 to 2^31": 0 <= config.seed < 2**31,
         "tiling.scales must be above 0": min(tiling.scales, default=0) > 0,

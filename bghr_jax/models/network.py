@@ -32,7 +32,8 @@ class NetworkConfig:
     weights: str | None = "timm/resnet50.tv_in1k"
     # The channels of each of 2 to 4 ResNet stages.
     stage_widths: tuple[int, ...] = (64, 128, 256, 512)
-    stage_blocks: tuple[int, ...] = (3, 4, 6, 3)  # the residual blocks in each stage
+    # The residual blocks in each stage. The first, which does not stride, may have none.
+    stage_blocks: tuple[int, ...] = (3, 4, 6, 3)
     bottleneck: bool = True  # bottleneck blocks, as in ResNet-50; off, basic ones, as in ResNet-18
     pretrained_stages: int = 4  # the stages that load `weights`; later ones start at random
     frozen_stages: int = 1  # the first stages that are not trained; above 0, nor is the stem

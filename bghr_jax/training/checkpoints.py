@@ -61,7 +61,10 @@ def _name(path: jax.tree_util.KeyPath) -> str:
 
 
 class Checkpoints:
-    """The newest two. The first host keeps them, as host arrays that suit any number of devices."""
+    """The newest two. The first host keeps them, as host arrays that suit any number of devices.
+
+    Orbax's `CheckpointManager` lays a step out in another way than stored runs have it.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
