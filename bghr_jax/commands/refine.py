@@ -35,7 +35,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_horizontal_option(parser)
     add_bands_option(parser)
     add("--out", type=Path, metavar="DIR", help="where to write; not needed with --truth")
-    add("--format", choices=("dota", "yolo-obb", "coco"), default="dota", help="default: dota")
+    formats = "same", "dota", "yolo-obb", "coco"
+    add(
+        "--format", choices=formats, default="same", help="default: the input's own, and its layout"
+    )
     add("--draw", action="store_true", help="draw images before and after, least confident first")
     add("--workdir", type=Path, metavar="DIR", help="a trained run, whose detector then helps")
     for option, help in (
@@ -231,14 +234,15 @@ def _print_scores(
 
 
 def _print_files(args: argparse.Namespace, dataset: "Dataset", drawn: bool) -> None:
-    from bghr_jax.data.output.labels import YAML, held_out
+    from bghr_jax.data.output.placing import SAME, YAML, Places
     from bghr_jax.refining import whole_set
 
-    print(f"Labels:     {args.out} ({args.format})")
+    format = f"as the input's {dataset.format}" if args.format == SAME else args.format
+    print(f"Labels:     {args.out} ({format})")
     print(f"Confidence: {args.out / whole_set.CONFIDENCES}")
     print(f"Review:     bghr review {shlex.quote(str(args.out))}")
     if drawn:
         print(f"Pictures:   {args.out / whole_set.PICTURES}")
-    if (spare := held_out(dataset)) is not None:
+    if (spare := Places(dataset, args.format).held_out()) is not None:
         val = f"holds out {len(spare):,} of them as `val`" if spare else "has no `val`"
         print(f"No images were set aside for validation, so {args.out / YAML} {val}")

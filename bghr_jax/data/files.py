@@ -1,5 +1,6 @@
 """Finding files, naming them, and reading them within the limits."""
 
+import codecs
 import collections
 import json
 import os
@@ -130,3 +131,17 @@ def read_json(path: Path, limit: int = limits.COLLECTION_BYTES) -> Any:
         raise InputError(f"{path}: the JSON is nested too deeply") from None
     except ValueError:
         raise InputError(f"{path}: the JSON holds a number with thousands of digits") from None
+
+
+def json_like(path: Path, document: Any) -> bytes:
+    """The document, indented and escaped as the JSON file at `path` is."""
+    old = read_bytes(path, limits.COLLECTION_BYTES)
+    indent = re.match(rb"\s*.\r?\n([ \t]*)", old.removeprefix(codecs.BOM_UTF8)[:256])
+    text = json.dumps(document, indent=indent and indent[1].decode(), ensure_ascii=old.isascii())
+    return ending_like(old, text.encode(errors="backslashreplace"))
+
+
+def ending_like(old: bytes, new: bytes) -> bytes:
+    """`new`, with the line endings of `old`, the last one included."""
+    new += b"\n" * old.endswith(b"\n")
+    return new.replace(b"\n", b"\r\n") if b"\r\n" in old[:4096] else new

@@ -68,6 +68,16 @@ class Objects:
         return np.where(self.rotated[:, None, None], self.quads, upright).astype(float)
 
 
+class Source(NamedTuple):
+    """Where an image's labels were read, so that they can be edited there."""
+
+    file: Path
+    format: str  # two joined by `+` if the rotated shapes came from another file
+    key: str = ""  # which image, in a file for many
+    orientation: int = 1  # the EXIF orientation by which the labels were turned
+    scored: bool = False  # whether its rows end in a detector's columns
+
+
 @dataclasses.dataclass(frozen=True)
 class Sample:
     """An image and its labels."""
@@ -76,6 +86,17 @@ class Sample:
     image: Path
     size: tuple[int, int]  # width and height of the upright image
     objects: Objects
+    source: Source | None = None  # None for an image with no label file
+
+
+class Tree(NamedTuple):
+    """What a copy of a data set needs besides its images and labels."""
+
+    roots: tuple[Path, ...] = ()  # its folder, then any others that hold its files
+    side_files: tuple[Path, ...] = ()  # lists of classes and of images, notes and the like
+    names: tuple[str, ...] | None = None  # the classes by number, if it calls for a data.yaml
+    yaml: Path | None = None  # its own
+    portable: bool = False  # whether that would be true of a copy in another place
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,6 +108,7 @@ class Dataset:
     splits: dict[str, list[Sample]]  # `train`, `val`, `test` or others; `all` if there are none
     warnings: tuple[str, ...] = ()
     folders: tuple[Path, ...] = ()  # those searched for it, where a new file would join it
+    tree: Tree = Tree()  # noqa: RUF009 (it is immutable)
 
 
 def without_angles(samples: Iterable[Sample]) -> list[Sample]:

@@ -83,17 +83,16 @@ def upgrade(
     samples = handover.samples
     made_by = _recipe(samples, scaling, hints, steering, destination)
     models = _learn(samples, scaling, hints, steering, destination.progress, made_by)
-    given = {sample.image: sample for split in dataset.splits.values() for sample in split}
     by_index: dict[int, Refined] = {}
     wanted = {*label_files(dataset, format), CONFIDENCES, REVIEW}
     outdated = [n for n in destination.ledger.names() if not (n in wanted or _is_picture(n))]
 
-    def finished() -> Iterator[Sample]:
+    def finished() -> Iterator[tuple[Path, Refined]]:
         for index, result in stream:
             if not by_index:  # only now is there something to take their place
                 destination.remove(outdated)
             by_index[index] = handover.decided(index, result)
-            yield _with_boxes(given[samples[index].image], by_index[index])
+            yield samples[index].image, by_index[index]
             on_progress(1)
 
     stream = _refine(samples, scaling, hints, models, destination.progress, made_by)
@@ -194,12 +193,6 @@ def _refine(
             for index, result in results.items():
                 progress.put(f"refined/{index}", made_by, result)
             yield from results.items()
-
-
-def _with_boxes(sample: Sample, result: Refined) -> Sample:
-    found = result.confidence[:, None, None] > 0
-    quads = np.where(found, geometry.box_to_quad(result.boxes), sample.objects.quads)
-    return dataclasses.replace(sample, objects=dataclasses.replace(sample.objects, quads=quads))
 
 
 def _before_and_after(

@@ -17,7 +17,7 @@ from bghr_jax.data.reading import distinct_samples, read_dataset
 from bghr_jax.data.reading.detections import read_results
 from bghr_jax.data.records import Dataset, Detections, Sample
 from bghr_jax.errors import InputError
-from bghr_jax.geometry.boxes import quad_to_box
+from bghr_jax.geometry.boxes import quad_to_box, quad_to_hbox
 from tests.data import label_files as lf
 from tests.data.label_files import counts, lay_out, only_objects
 
@@ -45,12 +45,17 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def write_labels(dataset, out, format, inputs=()):
+def unchanged(objects):
+    return quad_to_box(objects.outlines), objects.exact.astype(float)
+
+
+def write_labels(dataset, out, format, inputs=(), result_of=unchanged):
     samples = distinct_samples(dataset.splits.values())
     destination = Destination(out, ledger.LABELS, [sample.image for sample in samples])
     labels.check_labels_output(dataset, destination, format, inputs)
     with destination:
-        labels.write_labels(dataset, samples, destination, format)
+        results = ((sample.image, result_of(sample.objects)) for sample in samples)
+        labels.write_labels(dataset, results, destination, format)
 
 
 def write_detections(samples, classes, out, format):
@@ -110,7 +115,8 @@ def test_yolo_output_suits_ultralytics(tmp_path):
     assert described["train"] == "images" and "val" not in described
     again = read_dataset(tmp_path / "out")
     assert list(again.splits) == ["all"]
-    [(_, y0, _, y1)], [box] = only_objects(again).hboxes, quad_to_box(only_objects(again).quads)
+    [quad] = only_objects(again).quads
+    (_, y0, _, y1), box = quad_to_hbox(quad), quad_to_box(quad)
     assert 100 < y1 - y0 < 101 and box[4] == pytest.approx(lf.BOX[4])
 
 

@@ -1,22 +1,26 @@
 """COCO JSON. `bbox` is the horizontal label; a polygon, mask or `rotation` is the rotated one."""
 
+import collections
 import json
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeGuard
 
 import msgspec
 import numpy as np
 
+from bghr_jax.data import files
 from bghr_jax.data.findings import Findings
-from bghr_jax.data.formats import rle, shapes
-from bghr_jax.data.formats.shapes import Annotation, Shape
-from bghr_jax.data.records import Sample
+from bghr_jax.data.formats import marks, rle, shapes
+from bghr_jax.data.formats.marks import Changes, Edit
+from bghr_jax.data.formats.shapes import Collection, Shape
+from bghr_jax.data.records import Sample, Source
 from bghr_jax.errors import InputError
 from bghr_jax.geometry import boxes
 
 _SECTIONS = {"images", "annotations", "categories"}
+
+type Record = dict[str, Any]
 
 
 class _Image(msgspec.Struct):
@@ -48,15 +52,7 @@ class _Object(msgspec.Struct):
     attributes: Any = None
 
 
-class Collection(NamedTuple):
-    """What one file holds."""
-
-    classes: list[str]
-    images: list[tuple[str, Annotation]]  # by `file_name`
-    headings: set[str]  # the classes that other classes name as their `supercategory`
-
-
-def is_coco(document: Any) -> bool:
+def is_coco(document: Any) -> TypeGuard[Record]:
     return isinstance(document, dict) and len(document.keys() & _SECTIONS) >= 2
 
 
@@ -68,10 +64,7 @@ def read(
 ) -> Collection:
     """`upright_size` gives the size of the image with a `file_name`, if that can be read."""
     earlier, parents = len(findings.problems), set()
-    info = document.get("info")
-    # It declares the stored size, though its boxes are drawn on the upright image.
-    from_label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
-    on_their_side = set()
+    from_label_studio, on_their_side = _is_label_studios(document), set()
     names: dict[str, str] = {}
     images: dict[str, tuple[_Image, tuple[int, int], list[Shape]]] = {}
     for where, category in _records(file, document, "categories", _Category, findings):
@@ -114,15 +107,57 @@ def read(
     return Collection(
         list(dict.fromkeys(names[id] for id in by_id)),
         [
-            (image.file_name, shapes.annotation(file, "coco", found, size))
+            (image.file_name, shapes.annotation(file, "coco", found, size, str(image.id)))
             for image, size, found in images.values()
         ],
         {parent for _, parent in parents} - {name for name, parent in parents if name == parent},
+        {},
     )
 
 
-def to_text(samples: Sequence[Sample], file_names: Sequence[str], classes: Sequence[str]) -> str:
-    """One file for the samples, with each rotated shape as a polygon of four corners."""
+def rewrite(file: Path, changes: Changes) -> bytes:
+    """CVAT's boxes get a `rotation`, and others a polygon. A mask stays as it is."""
+    document = files.read_json(file)
+    images, entries = _by_image(document)
+    for key, (sample, edits) in changes.items():
+        declared = shapes.numbers([images[key].get(side) or 0 for side in ("width", "height")])
+        squeezed = _is_label_studios(document) and tuple(map(round, declared)) == sample.size[::-1]
+        for row, edit in edits.items():
+            _edit(entries[key][row], edit, np.divide(declared, sample.size) if squeezed else 1)
+    return files.json_like(file, document)
+
+
+def to_text(
+    samples: Sequence[Sample],
+    file_names: Sequence[str],
+    classes: Sequence[str],
+    edits: Sequence[Mapping[int, Edit]] = (),
+) -> str:
+    """One file for the samples, with each rotated shape as a polygon of four corners.
+
+    If they were all read from one COCO file, whatever else that said of them is kept.
+    """
+    document = _build(samples, file_names, classes)
+    _, entries = _by_image(document)
+    for number, by_row in enumerate(edits, 1):
+        for row, edit in by_row.items():
+            marks.attach(entries[str(number)][row], "attributes", edit)
+    if sources := _common_source(samples):
+        document = _overlay(files.read_json(sources[0].file), image_keys(samples), document)
+    return json.dumps(document)
+
+
+def image_keys(samples: Sequence[Sample]) -> list[str]:
+    """The ids that `to_text` gives the images."""
+    return [one.key for one in _common_source(samples)] or [str(n + 1) for n in range(len(samples))]
+
+
+def _common_source(samples: Sequence[Sample]) -> list[Source]:
+    sources = [s.source for s in samples if s.source and s.source.format == "coco"]
+    return sources if len(sources) == len(samples) and len({s.file for s in sources}) == 1 else []
+
+
+def _build(samples: Sequence[Sample], file_names: Sequence[str], classes: Sequence[str]) -> Record:
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
     for image_id, (sample, file_name) in enumerate(zip(samples, file_names, strict=True), 1):
@@ -146,13 +181,82 @@ def to_text(samples: Sequence[Sample], file_names: Sequence[str], classes: Seque
                 entry["score"] = float(objects.scores[row])
             annotations.append(entry)
     categories = [{"id": id, "name": name} for id, name in enumerate(classes, 1)]
-    document = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
-    return json.dumps(document)
+    return {"info": {}, "images": images, "annotations": annotations, "categories": categories}
 
 
-def _records[Record](
-    file: Path, document: dict[str, Any], key: str, kind: type[Record], findings: Findings
-) -> Iterator[tuple[str, Record]]:
+def _overlay(source: Record, keys: Sequence[str], built: Record) -> Record:
+    """The source's images with those keys, with the file names and geometry that were built."""
+    (images, entries), (_, new_entries), kept = _by_image(source), _by_image(built), set()
+    for key, image in zip(keys, built["images"], strict=True):
+        images[key] |= image | {"id": images[key]["id"]}
+        for entry, new in zip(entries[key], new_entries[str(image["id"])], strict=True):
+            kept.add(id(entry))
+            mask, attributes = entry.get("segmentation"), entry.get("attributes") or {}
+            if not (mask and new["iscrowd"]):
+                if _is_mask(mask):
+                    entry["original_segmentation"] = mask
+                entry |= {name: new[name] for name in ("bbox", "segmentation", "area")}
+                entry["iscrowd"] = new["iscrowd"] if mask else entry.get("iscrowd", new["iscrowd"])
+            if isinstance(attributes, dict) and (attributes or "attributes" in new):
+                turned = {"rotation": 0.0} if attributes.get("rotation") else {}
+                entry["attributes"] = attributes | turned | new.get("attributes", {})
+            entry.setdefault("id", new["id"])
+    wanted = set(keys)
+    return (
+        {"info": {}}
+        | source
+        | {
+            "images": [image for key, image in images.items() if key in wanted],
+            "annotations": [
+                entry for entry in source.get("annotations") or [] if id(entry) in kept
+            ],
+        }
+    )
+
+
+def _by_image(document: Record) -> tuple[dict[str, Record], dict[str, list[Record]]]:
+    """The images and their annotations, by the keys that `read` gives them."""
+
+    def key(id: Any) -> str:
+        return str(msgspec.convert(id, int | str, strict=False))
+
+    entries = collections.defaultdict(list)
+    for entry in document.get("annotations") or []:
+        entries[key(entry["image_id"])].append(entry)
+    return {key(image["id"]): image for image in document.get("images") or []}, entries
+
+
+def _edit(entry: Record, edit: Edit, squeeze: np.ndarray | int) -> None:
+    segmentation, attributes = entry.get("segmentation"), entry.get("attributes")
+    is_cvats = isinstance(attributes, dict) and attributes.keys() & {"occluded", "rotation"}
+    marks.attach(entry, "attributes", edit)
+    if _is_mask(segmentation):
+        return
+    if is_cvats and not _polygon(segmentation):
+        (x, y, _, _), entry["attributes"]["rotation"] = shapes.before_turning(edit.box)
+        entry["bbox"] = [x, y, *shapes.rounded(edit.box[2:4])]
+    else:
+        entry["segmentation"] = [np.multiply(edit.points, squeeze).round(4).ravel().tolist()]
+    if "area" in entry:
+        entry["area"] = round(float(boxes.polygon_area(np.array(edit.points))), 4)
+
+
+def _is_mask(segmentation: Any) -> bool:
+    if isinstance(segmentation, dict):
+        return bool(segmentation.get("counts"))
+    outline = _polygon(segmentation)
+    return outline is not None and shapes.is_mask(outline)
+
+
+def _is_label_studios(document: Record) -> bool:
+    """It declares the stored size, though its boxes are drawn on the upright image."""
+    info = document.get("info")
+    return isinstance(info, dict) and info.get("contributor") == "Label Studio"
+
+
+def _records[Kind](
+    file: Path, document: Record, key: str, kind: type[Kind], findings: Findings
+) -> Iterator[tuple[str, Kind]]:
     entries = document.get(key) or []
     if not isinstance(entries, list):
         raise InputError(f"{file}: `{key}` must be a list")
@@ -182,13 +286,12 @@ def _to_shape(entry: _Object, name: str, where: str, size: tuple[int, int]) -> S
             raise ValueError(f"the box has a negative side: {w:g} x {h:g}")
         hbox = x, y, x + w, y + h
         if outline is None and attributes.get("rotation") is not None:
-            turn = math.radians(*shapes.numbers([attributes["rotation"]]))
-            outline = shapes.rotated_box(x + w / 2, y + h / 2, w, h, turn)
-            hbox = None if turn else hbox  # CVAT's `bbox` is the box before turning
+            hbox, outline = shapes.turned_hbox(hbox, *shapes.numbers([attributes["rotation"]]))
     elif outline is None:
         raise ValueError("the annotation has neither a `bbox` nor a polygon")
     difficult = bool(entry.difficult or attributes.get("difficult") is True)
-    return Shape(name, where, hbox, outline, difficult, crowd or bool(entry.ignore))
+    ignore, mark = crowd or bool(entry.ignore), marks.from_attributes(attributes)
+    return Shape(name, where, hbox, outline, difficult, ignore, mark=mark)
 
 
 def _unsqueezed(shape: Shape, size: tuple[int, int]) -> Shape:

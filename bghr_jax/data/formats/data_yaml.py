@@ -1,6 +1,7 @@
 """YOLO's `data.yaml`, which names the classes and says which images are in each split."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from bghr_jax.data.findings import Findings
 from bghr_jax.data.formats import shapes
 from bghr_jax.errors import InputError
 
+_ABSOLUTE = re.compile(r"[/\\~]|[A-Za-z]:")
 _SPLIT_KEYS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 
 
@@ -52,6 +54,27 @@ def locate(described: DataYaml, findings: Findings) -> tuple[Path, dict[str, lis
             else:
                 findings.problem(described.file, f"`{split}` is {text!r}, which is not in {root}")
     return files.absolute(root.parent if root.name == "images" else root), splits
+
+
+def is_portable(described: DataYaml, root: Path, splits: Mapping[str, list[Path]]) -> bool:
+    """Whether it names only what lies in its own folder, and by relative paths."""
+    entries = [entry for entries in splits.values() for entry in entries]
+    lists = (entry for entry in entries if entry.suffix.lower() == ".txt" and entry.is_file())
+    texts = [name for file in lists for _, name in layout.read_list(file)]
+    if any(".." in _path(text).parts for text in texts):
+        return False
+    texts += [text for texts in described.splits.values() for text in texts]
+    inside = root == described.file.parent and all(e.is_relative_to(root) for e in entries)
+    return inside and _path(described.root) == Path() and not any(map(_ABSOLUTE.match, texts))
+
+
+def other_keys(file: Path) -> str:
+    """As YAML, all that says neither where the images are nor what the classes are called."""
+    tree, described = yaml.compose(files.read_text(file), yaml.SafeLoader), read(file)
+    ours = {"path", "splits", "names", *_SPLIT_KEYS, *(described.splits if described else ())}
+    tree.value = [pair for pair in tree.value if str(pair[0].value).lower() not in ours]
+    tree.flow_style = False
+    return yaml.serialize(tree, allow_unicode=True) if tree.value else ""
 
 
 def folders_reached(root: Path, splits: Mapping[str, list[Path]]) -> list[Path]:

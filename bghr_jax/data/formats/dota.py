@@ -1,6 +1,7 @@
 """DOTA text: a file for each image, with rows `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`."""
 
 import functools
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 
 from bghr_jax.data.findings import Findings, abridge
 from bghr_jax.data.formats import rows, shapes
+from bghr_jax.data.formats.marks import Changes
 from bghr_jax.data.formats.shapes import Annotation, Shape
 from bghr_jax.data.records import Objects
 from bghr_jax.errors import InputError
@@ -22,6 +24,16 @@ def read(file: Path, text: str, findings: Findings) -> Annotation:
     """In a file with no difficulty column, all the words after the corners are the class."""
     parse = functools.partial(_parse_row, flagged=bool(_FLAGGED_ROW.search(text)))
     return shapes.annotation(file, "dota", rows.parse_rows(file, text, parse, findings))
+
+
+def rewrite(file: Path, changes: Changes) -> bytes:
+    (_, edits), numbers = changes[""], itertools.count()
+
+    def edit_row(fields: list[str]) -> tuple[slice, list[str]] | None:
+        edit = None if _is_header(fields) else edits.get(next(numbers))
+        return (slice(8), list(map(str, edit.corners))) if edit else None
+
+    return rows.edit_rows(file, edit_row)
 
 
 def to_text(objects: Objects, classes: Sequence[str]) -> str:
@@ -40,7 +52,7 @@ def to_text(objects: Objects, classes: Sequence[str]) -> str:
 
 
 def format_corners(corners: Sequence[float]) -> str:
-    return " ".join(str(round(value, 4) + 0.0) for value in corners)
+    return " ".join(map(str, shapes.rounded(corners)))
 
 
 def format_score(score: np.floating) -> str:
@@ -62,8 +74,12 @@ def check_classes(classes: Sequence[str]) -> None:
         )
 
 
+def _is_header(fields: list[str]) -> bool:
+    return fields[0][0].isalpha() and bool(_HEADER.match(" ".join(fields)))
+
+
 def _parse_row(fields: list[str], line: int, *, flagged: bool) -> Shape | None:
-    if fields[0][0].isalpha() and _HEADER.match(" ".join(fields)):
+    if _is_header(fields):
         return None
     if len(fields) < 9:
         raise ValueError(

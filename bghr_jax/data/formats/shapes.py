@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import math
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from bghr_jax.data.records import Objects
 from bghr_jax.errors import InputError
 from bghr_jax.geometry import boxes
 
+MARK_LENGTH = 13
+NOT_BOXES = "points and lines, which are not boxes"
 _HULL_POINTS = 128
 
 
@@ -28,6 +31,9 @@ class Shape(NamedTuple):
     difficult: bool = False
     ignore: bool = False
     scored: bool = False  # a detection, whose score is not kept
+    unturned: bool = False  # of a kind that its tool cannot turn
+    fixed: bool = False  # of a kind that is never rewritten, such as a circle; masks always are
+    mark: Sequence[float] | None = None  # see `marks`
 
 
 @dataclasses.dataclass
@@ -41,15 +47,32 @@ class Annotation:
     objects: Objects
     size: tuple[int, int] | None = None  # the image's, as the file declares it
     scored: bool = False
+    key: str = ""  # which image, in a file for many
+    orientation: int = 1  # by which the objects have been turned
+    fixed: Sequence[bool] = ()
+    marks: Float[np.ndarray, "n 13"] | None = None  # NaN where an object has none
+
+
+class Collection(NamedTuple):
+    """What a file for many images holds."""
+
+    classes: list[str]
+    images: list[tuple[str, Annotation]]  # by the image's name or path
+    headings: set[str]  # the classes that are only the headings of others
+    subsets: dict[str, str]  # by `Annotation.key`, where the file names them
 
 
 def annotation(
-    file: Path, format: str, shapes: Sequence[Shape], size: tuple[int, int] | None = None
+    file: Path,
+    format: str,
+    shapes: Sequence[Shape],
+    size: tuple[int, int] | None = None,
+    key: str = "",
 ) -> Annotation:
     if len(shapes) > limits.OBJECTS_PER_IMAGE:
         raise InputError(f"{file}: over the limit of {limits.OBJECTS_PER_IMAGE:,} objects an image")
-    names, places, hboxes, outlines, difficult, ignore, scored = (
-        zip(*shapes, strict=True) if shapes else [()] * 7
+    names, places, hboxes, outlines, difficult, ignore, scored, unturned, fixed, marks = (
+        zip(*shapes, strict=True) if shapes else [()] * len(Shape._fields)
     )
     quads, hulls, polygons = _geometry(outlines)
     given = (
@@ -62,10 +85,15 @@ def annotation(
         quads=quads,
         difficult=np.array(difficult, bool),
         ignore=np.array(ignored, bool),
+        unturned=np.array(unturned, bool),
         polygons=polygons,
     )
     declared = size if size and min(size) > 0 else None  # some tools write 0 for "unknown"
-    return Annotation(file, format, list(names), list(places), objects, declared, any(scored))
+    found = Annotation(file, format, list(names), list(places), objects, declared, any(scored), key)
+    found.fixed = fixed
+    if any(marks):
+        found.marks = np.array([mark or [np.nan] * MARK_LENGTH for mark in marks])
+    return found
 
 
 def locate(file: Path, where: int | str) -> str:
@@ -124,6 +152,26 @@ def rotated_box(cx: float, cy: float, w: float, h: float, angle: float) -> list[
     if w < 0 or h < 0:
         raise ValueError(f"the box has a negative side: {w:g} x {h:g}")
     return [cx, cy, w, h, angle]
+
+
+def turned_hbox(
+    hbox: Sequence[float], degrees: float
+) -> tuple[Sequence[float] | None, list[float]]:
+    """A shape's `hbox` and `outline`, from a box as it was before turning, which CVAT gives."""
+    x0, y0, x1, y1 = hbox
+    outline = rotated_box((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0, math.radians(degrees))
+    return None if degrees else hbox, outline
+
+
+def before_turning(box: Sequence[float]) -> tuple[list[float], float]:
+    """The reverse: a horizontal box, and the degrees from 0 to 360 by which to turn it."""
+    cx, cy, w, h, angle = box
+    hbox = rounded([cx - w / 2, cy - h / 2, cx + w / 2, cy + h / 2])
+    return hbox, round(round(math.degrees(angle), 4) % 360, 4)
+
+
+def rounded(values: Iterable[float], digits: int = 4) -> list[float]:
+    return [round(value, digits) + 0.0 for value in values]
 
 
 def between(x0: float, y0: float, x1: float, y1: float) -> tuple[float, float, float, float]:

@@ -3,6 +3,7 @@
 A detector's rows go on with a confidence, and a tracker's with an id too. Both are dropped.
 """
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from jaxtyping import Float
 from bghr_jax.data import limits
 from bghr_jax.data.findings import Findings
 from bghr_jax.data.formats import dota, rows, shapes
+from bghr_jax.data.formats.marks import Changes
 from bghr_jax.data.formats.shapes import Annotation, Shape
 from bghr_jax.data.records import Objects
 from bghr_jax.errors import InputError
@@ -92,6 +94,23 @@ def read(
     return shapes.annotation(file, format, found)
 
 
+def rewrite(file: Path, changes: Changes) -> bytes:
+    """As YOLO-OBB, in which every row has to be four corners, as fractions."""
+    (sample, edits), numbers = changes[""], itertools.count()
+    detected = bool(sample.source and sample.source.scored)
+    quads = within_bounds(sample.objects.outlines, sample.size)
+
+    def edit_row(fields: list[str]) -> tuple[slice, list[str]] | None:
+        row, values = next(numbers), shapes.numbers(fields[1:])
+        count = len(values) - _extra_columns(values, detected=detected)
+        if row not in edits and count == 8 and is_normalised(values[:8]):
+            return None
+        quad = np.reshape(edits[row].corners, (4, 2)) if row in edits else quads[row]
+        return slice(1, count + 1), _fractions(quad, sample.size)
+
+    return rows.edit_rows(file, edit_row)
+
+
 def is_normalised(values: Sequence[float]) -> bool:
     """Whether coordinates are fractions. A long box on a small tile can have one far corner."""
     largest = max(map(abs, values))
@@ -102,26 +121,31 @@ def is_normalised(values: Sequence[float]) -> bool:
 
 def to_text(objects: Objects, size: tuple[int, int]) -> str:
     """A row of corners for each object. Detections end in their score."""
-    quads = objects.outlines / size
-    if objects.scores is None:
-        quads = _within_bounds(quads)
+    quads = within_bounds(objects.outlines, size) if objects.scores is None else objects.outlines
     lines = [
-        [str(label), *(f"{value:.8f}" for value in quad)]
-        for label, quad in zip(objects.labels, quads.reshape(-1, 8).tolist(), strict=True)
+        [str(label), *_fractions(quad, size)]
+        for label, quad in zip(objects.labels, quads, strict=True)
     ]
     for row, score in zip(lines, () if objects.scores is None else objects.scores, strict=False):
         row.append(dota.format_score(score))
     return "".join(" ".join(row) + "\n" for row in lines)
 
 
-def _within_bounds(quads: Float[np.ndarray, "n 4 2"]) -> Float[np.ndarray, "n 4 2"]:
+def within_bounds(
+    quads: Float[np.ndarray, "n 4 2"], size: tuple[int, int]
+) -> Float[np.ndarray, "n 4 2"]:
     """Ultralytics drops a whole image if one hull is larger than the image or centred outside it.
 
     Such a box is shrunk or moved just enough, and keeps its angle.
     """
+    quads = quads / size
     hulls = boxes.hbox_to_box(boxes.quad_to_hbox(quads))[:, None]
     centres, excess = hulls[..., :2], hulls[..., 2:4].max(axis=-1, keepdims=True) / (1 + _SLACK)
-    return centres.clip(-_SLACK, 1 + _SLACK) + (quads - centres) / np.maximum(excess, 1)
+    return (centres.clip(-_SLACK, 1 + _SLACK) + (quads - centres) / np.maximum(excess, 1)) * size
+
+
+def _fractions(quad: Float[np.ndarray, "4 2"], size: tuple[int, int]) -> list[str]:
+    return [f"{value:.8f}" for value in (quad / size).ravel().tolist()]
 
 
 class _Row(NamedTuple):

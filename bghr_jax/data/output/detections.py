@@ -11,7 +11,8 @@ import numpy as np
 from bghr_jax.data import files, layout
 from bghr_jax.data.formats import coco, data_yaml, dota, geojson, task1
 from bghr_jax.data.output.destination import Destination
-from bghr_jax.data.output.labels import LABEL_FORMATS, ROWS, YAML, rows_of
+from bghr_jax.data.output.labels import LABEL_FORMATS, rows_of
+from bghr_jax.data.output.placing import ROWS, YAML
 from bghr_jax.data.records import Detections, Objects, Sample
 from bghr_jax.errors import InputError
 from bghr_jax.geometry import boxes

@@ -1,30 +1,36 @@
-"""Writes labels as a data set that other tools train on."""
+"""Writes labels as a data set: in the input's own format and layout, or converted."""
 
 import collections
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import cast
+
+import numpy as np
 
 from bghr_jax.data import files
-from bghr_jax.data.formats import coco, data_yaml, dota, yolo
+from bghr_jax.data.atomic import Journal, write_whole
+from bghr_jax.data.formats import coco, dota, marks, yolo
+from bghr_jax.data.formats.marks import Edit
+from bghr_jax.data.output import editing
 from bghr_jax.data.output.destination import Destination, check_outside
-from bghr_jax.data.records import Dataset, Sample
+from bghr_jax.data.output.editing import Result
+from bghr_jax.data.output.placing import SAME, Places
+from bghr_jax.data.records import Dataset, Sample, Source
 
-LABEL_FORMATS = ("dota", "yolo-obb", "coco")
-YAML, ROWS = "data.yaml", {"dota": "labelTxt/{}.txt", "yolo-obb": "labels/{}.txt"}
-_ONE_HELD_OUT_IN = 10
+LABEL_FORMATS = ("dota", "yolo-obb", "coco")  # those that any labels can be converted to
+
+type _Edits = Mapping[str, Mapping[int, Edit]]  # by an image's key in its file, and by row
 
 
 def label_files(dataset: Dataset, format: str) -> list[str]:
     """The names of the files that `write_labels` writes."""
-    placed = _place(dataset, format)
-    names = [name for image in placed.values() for name in (image.path, image.labels)]
-    return list(dict.fromkeys([*names, *_describe(dataset, placed)]))
+    return Places(dataset, format).all()
 
 
 def image_names(dataset: Dataset, format: str) -> dict[Path, str]:
     """Where each image is copied to."""
-    return {image: placed.path for image, placed in _place(dataset, format).items()}
+    return Places(dataset, format).images
 
 
 def check_labels_output(
@@ -46,29 +52,69 @@ def check_labels_output(
 
 
 def write_labels(
-    dataset: Dataset, finished: Iterable[Sample], destination: Destination, format: str
+    dataset: Dataset, finished: Iterable[tuple[Path, Result]], destination: Destination, format: str
 ) -> None:
-    """Writes `<split>/images`, the labels beside them, and a `data.yaml`.
+    """Writes the images, their labels, and what describes them.
 
-    `finished` gives each image of the data set once, with the objects to write, as it is ready.
+    `finished` gives each image of the data set once, with its result, as it is ready.
     """
-    placed, objects = _place(dataset, format), {}
-    for sample in finished:
-        image = placed[sample.image]
-        destination.write(image.path, sample.image, {image.sample.name: sample.image})
-        if format == "coco":
-            objects[sample.image] = sample
-        else:
-            destination.write(image.labels, rows_of(sample, dataset.classes, format))
-    grouped = collections.defaultdict(list)
-    for image in placed.values() if format == "coco" else ():
-        grouped[image.labels].append(image)
-    for name, images in grouped.items():
-        samples = [objects[image.sample.image] for image in images]
-        file_names = [image.file_name for image in images]
-        destination.write(name, coco.to_text(samples, file_names, dataset.classes))
-    for name, text in _describe(dataset, placed).items():
+    places, journal = Places(dataset, format), Journal(destination.folder / marks.FILE)
+    members, homes, firsts = collections.defaultdict(dict), collections.defaultdict(set), {}
+    for sample in (sample for split in dataset.splits.values() for sample in split):
+        firsts.setdefault(sample.image, sample)
+        if name := places.label_file(sample):
+            members[name].setdefault(sample.image, sample)
+            homes[sample.image].add(name)
+    results, written = collections.defaultdict(dict), {}
+    for image, result in finished:
+        first = firsts[image]
+        destination.write(places.images[image], image, {first.name: image})
+        for name in sorted(homes[image]):
+            # A second file for the image gets the same boxes, if it has the same labels.
+            sample = members[name][image]
+            same, count = (
+                np.array_equal(sample.objects.hboxes, first.objects.hboxes),
+                len(sample.objects),
+            )
+            results[name][image] = (
+                sample,
+                result if same else (np.zeros((count, 5)), np.zeros(count)),
+            )
+            if len(results[name]) == len(members[name]):
+                ordered = list(map(results.pop(name).get, members[name]))
+                content, edits = (
+                    _edited(ordered)
+                    if format == SAME
+                    else _converted(ordered, dataset, format, places)
+                )
+                for key, by_row in edits.items():  # first, or the boxes would seem a person's
+                    written[key := marks.key(name, key)] = marks.updated([], by_row)
+                    if journal.items.get(key) != written[key]:
+                        journal.add(key, written[key])
+                destination.write(name, content)
+    for name, file in places.copies.items():
+        destination.write(name, file.read_bytes())
+    for name, text in places.descriptions.items():
         destination.write(name, text)
+    journal.rewrite(written)
+
+
+def save_labels(changed: Iterable[tuple[Sample, Result]], destination: Destination) -> None:
+    """Edits the label files of samples that were read from the destination itself."""
+    folder, by_file = files.absolute(destination.folder), collections.defaultdict(dict)
+    journal = Journal(folder / marks.FILE)
+    for sample, result in changed:
+        if (source := sample.source) and (edits := editing.edits_of(sample, result, source.format)):
+            by_file[source._replace(key="", orientation=1)][source.key] = sample, edits
+    for source, changes in by_file.items():
+        name, content = source.file.relative_to(folder).as_posix(), editing.rewrite(source, changes)
+        for image, (_, edits) in changes.items():
+            key = marks.key(name, image)
+            journal.add(key, marks.updated(journal.items.get(key) or [], edits))
+        if destination.ledger.current(name):
+            destination.write(name, content)
+        else:  # it holds a person's own corrections, so it stays theirs
+            write_whole(source.file, content)
 
 
 def rows_of(sample: Sample, classes: Sequence[str], format: str) -> str:
@@ -77,74 +123,30 @@ def rows_of(sample: Sample, classes: Sequence[str], format: str) -> str:
     return yolo.to_text(sample.objects, sample.size)
 
 
-def held_out(dataset: Dataset) -> list[Path] | None:
-    """The images that stand in for a `val` split, if the set has nothing to validate on."""
-    splits = _images_by_split(dataset)
-    val = _train_and_val(splits).get("val", [])
-    return None if val and val in (splits.get("val"), splits.get("test")) else val
+def _edited(results: Sequence[tuple[Sample, Result]]) -> tuple[bytes, _Edits]:
+    """The images' own file. A person's rotated label is marked, but its entry is not touched."""
+    changes, marked, source = {}, {}, None
+    for sample, result in results:
+        source = cast(Source, sample.source)
+        drawn = editing.as_drawn(sample, result) & ("+" not in source.format)
+        edits = marked[source.key] = editing.edits_of(sample, result, source.format, drawn)
+        changes[source.key] = sample, {row: edit for row, edit in edits.items() if not drawn[row]}
+    return editing.rewrite(cast(Source, source), changes), marked
 
 
-@dataclasses.dataclass(frozen=True)
-class _Placed:
-    """Where an image and its labels go in the output."""
-
-    sample: Sample
-    folder: str  # its split's, with a slash; empty if there are no splits
-    file_name: str
-    labels: str
-
-    @property
-    def path(self) -> str:
-        return f"{self.folder}images/{self.file_name}"
-
-
-def _place(dataset: Dataset, format: str) -> dict[Path, _Placed]:
-    """Each image goes in the first split that has it."""
-    placed: dict[Path, _Placed] = {}
-    for split, samples in dataset.splits.items():
-        folder = "" if list(dataset.splits) == ["all"] else f"{files.safe_name(split)}/"
-        new = [sample for sample in samples if sample.image not in placed]
-        suffixes = [sample.image.suffix.lower() for sample in new]
-        if format == "dota" and new:  # mmrotate takes one suffix, and decodes by content
-            suffixes = [collections.Counter(suffixes).most_common(1)[0][0]] * len(new)
-        for sample, suffix in zip(new, suffixes, strict=True):
-            labels = folder + ROWS.get(format, "annotations.json").format(sample.name)
-            placed[sample.image] = _Placed(sample, folder, sample.name + suffix, labels)
-    return placed
-
-
-def _describe(dataset: Dataset, placed: Mapping[Path, _Placed]) -> dict[str, str]:
-    """The texts of `data.yaml` and of the lists that it names, by their files' names."""
-    sizes, texts = collections.Counter(image.folder for image in placed.values()), {}
-
-    def entry(split: str, images: Sequence[Path]) -> str | list[str]:
-        """The folders that the images fill; or, if they fill one in part, a list of them."""
-        counts = collections.Counter(placed[image].folder for image in images)
-        if all(counts[folder] == sizes[folder] for folder in counts):
-            folders = [f"{folder}images" for folder in counts]
-            return folders[0] if len(folders) == 1 else folders
-        name = f"{files.safe_name(split)}.txt"
-        texts[name] = "".join(f"./{placed[image].path}\n" for image in images)
-        return name
-
-    splits = _images_by_split(dataset)
-    own = {split: entry(split, images) for split, images in splits.items()}
-    usual = {split: entry(split, images) for split, images in _train_and_val(splits).items()}
-    return texts | {YAML: data_yaml.to_text(dataset.classes, own, usual)}
-
-
-def _images_by_split(dataset: Dataset) -> dict[str, list[Path]]:
-    return {name: [sample.image for sample in split] for name, split in dataset.splits.items()}
-
-
-def _train_and_val(splits: Mapping[str, list[Path]]) -> dict[str, list[Path]]:
-    """Ultralytics insists on both. One that has to be made up shares no image with the other."""
-    if "train" in splits and "val" in splits:
-        return {"train": splits["train"], "val": splits["val"]}
-    pool = splits.get("train") or splits.get("trainval") or next(iter(splits.values()))
-    spare = pool[1:][::-_ONE_HELD_OUT_IN][::-1]
-    for val in filter(None, (splits.get("val"), splits.get("test"), spare)):
-        taken = set(val)
-        if train := [image for image in pool if image not in taken]:
-            return {"train": train, "val": val}
-    return {"train": pool}
+def _converted(
+    results: Sequence[tuple[Sample, Result]], dataset: Dataset, format: str, places: Places
+) -> tuple[str, _Edits]:
+    samples, edits = [], []
+    for sample, result in results:
+        upright = dataclasses.replace(sample, source=None)
+        edits.append(editing.edits_of(upright, result, format, editing.as_drawn(sample, result)))
+        quads = sample.objects.quads.copy()
+        quads[list(edits[-1])] = np.reshape([one.corners for one in edits[-1].values()], (-1, 4, 2))
+        objects = dataclasses.replace(sample.objects, quads=quads)
+        samples.append(dataclasses.replace(sample, objects=objects))
+    if format != "coco":
+        return rows_of(samples[0], dataset.classes, format), {"": edits[0]}
+    file_names = [places.images[sample.image].rpartition("/")[2] for sample in samples]
+    text = coco.to_text(samples, file_names, dataset.classes, edits)
+    return text, dict(zip(coco.image_keys(samples), edits, strict=True))

@@ -16,11 +16,11 @@ from bghr_jax.data.findings import SEVERAL_PAGES, Findings, abridge
 from bghr_jax.data.formats import dota, shapes
 from bghr_jax.data.formats.shapes import Annotation
 from bghr_jax.data.layout import SPLITS, Layout, split_name
-from bghr_jax.data.reading import checks, fitting, merging, pairing, upright
+from bghr_jax.data.reading import authorship, checks, fitting, merging, pairing
 from bghr_jax.data.reading.inventory import EXPECTED, Survey, survey
 from bghr_jax.data.reading.pairing import Entry
 from bghr_jax.data.reading.splits import assign_splits
-from bghr_jax.data.records import Dataset, Sample
+from bghr_jax.data.records import Dataset, Sample, Source
 from bghr_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def read_dataset(
     need_images: bool = True,
     for_scoring: bool = False,
 ) -> Dataset:
-    """Reads a folder, a `data.yaml`, a COCO file or `tfds:NAME`. One error lists every problem.
+    """Reads a folder, a `data.yaml`, a label file or `tfds:NAME`. One error lists every problem.
 
     Without `need_images`, labels count whether or not their images are there, and a size that
     they do not declare is (0, 0). Where horizontal and rotated labels lie in separate files, the
@@ -73,8 +73,9 @@ def read_dataset(
 
     # Without `need_images`, an image serves only to turn the labels that need it.
     sizes = _fit_images(splits, header, findings if need_images else Findings(), need_images)
+    authorship.restore_marked({id(a): a for a in annotations}.values(), findings)
     for entries in splits.values():
-        upright.mark_unturned([annotation for _, annotation in entries if annotation])
+        authorship.mark_unturned([annotation for _, annotation in entries if annotation])
     samples, labelled = {}, {}
     for split in sorted(splits, key=lambda name: ((*SPLITS, name).index(name), name)):
         samples[split] = _samples(splits[split], sizes if need_images else {})
@@ -90,7 +91,8 @@ def read_dataset(
     checks.check_boxes(list(labelled.values()), findings)
     if need_images:
         checks.check_duplicate_images(samples, findings)
-    return Dataset(format, classes, samples, findings.warnings, tuple(found.searched))
+    tree = found.tree(classes, format)
+    return Dataset(format, classes, samples, findings.warnings, tuple(found.searched), tree)
 
 
 def select_split(
@@ -214,6 +216,7 @@ def _read_labels(
     if not any(splits.values()):
         findings.raise_problems()
         raise InputError(_nothing_found(found, unpaired))
+    found.side_files += unpaired
     for file in unpaired:
         if pairing.embeds_image(file):
             findings.warn(f"{_EMBEDDED}, left out; {_SAVE_EMBEDDED}", file)
@@ -235,7 +238,7 @@ def _nothing_found(found: Survey, unpaired: list[Path]) -> str:
     if unpaired:
         return (
             f"{unpaired[0]}: not labels of any image, such as {found.images[0]}. A label file has "
-            f"its image's stem. {EXPECTED}. From CVAT or Label Studio, export as COCO or YOLO."
+            f"its image's stem. {EXPECTED}."
         )
     return f"{found.root}: found no labels. {EXPECTED}. If they are elsewhere, use --labels."
 
@@ -291,7 +294,8 @@ def _fit_images(
 def _samples(entries: Sequence[Entry], sizes: dict[Path, tuple[int, int]]) -> list[Sample]:
     samples, names = [], files.unique_names([image for image, _ in entries])
     for name, (image, annotation) in zip(names, entries, strict=True):
-        annotation = annotation or shapes.annotation(image, "", [])
-        size = sizes.get(image) or annotation.size or (0, 0)
-        samples.append(Sample(name, image, size, annotation.objects))
+        a = annotation or shapes.annotation(image, "", [])
+        source = Source(a.file, a.format, a.key, a.orientation, a.scored) if annotation else None
+        size = sizes.get(image) or a.size or (0, 0)
+        samples.append(Sample(name, image, size, a.objects, source))
     return samples

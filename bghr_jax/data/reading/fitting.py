@@ -73,7 +73,7 @@ def _settle(disputed: Sequence[tuple[Path, Annotation, "Header"]], findings: Fin
 
 
 def _turn_upright(annotation: Annotation, header: "Header") -> None:
-    objects = annotation.objects
+    objects, annotation.orientation = annotation.objects, header.orientation
     corners, quads = (
         upright_points(points, header.orientation, header.size)
         for points in (boxes.hbox_to_quad(objects.hboxes), objects.quads)

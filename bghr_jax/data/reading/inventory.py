@@ -7,15 +7,14 @@ from pathlib import Path
 from bghr_jax.data import files, layout
 from bghr_jax.data.findings import Findings
 from bghr_jax.data.formats import data_yaml, shapes
+from bghr_jax.data.records import Tree
 from bghr_jax.errors import InputError
 
 _LABEL_SUFFIXES = (".txt", ".xml", ".json")
 _LABEL_FOLDERS = ("annotations", "labels", "labeltxt")  # whose images lie one folder up
 _CLASS_LISTS = ("classes.txt", "labels.txt", "obj.names", "_darknet.labels", "data.yaml")
-_SIDE_FILE = re.compile(
-    r"(readme|licen[cs]e|task[12]_).*|.*\.(cache|md|html|jsonl|ya?ml|zip|aux\.xml|ovr|msk|[a-z]{2}w)",
-    re.I,
-)
+_SIDE_FILE = re.compile(r"(readme|licen[cs]e).*|.*\.(md|ya?ml|data|aux\.xml|msk|[a-z]{2}w)", re.I)
+_NOT_COPIED = re.compile(r"task[12]_.*|.*\.(cache|html|jsonl|zip|ovr)", re.I)
 _PUBLIC_SETS = {
     "dota": "Get DOTA-v1.0 from https://captain-whu.github.io/DOTA/dataset.html and unpack it as "
     "{train,val}/images, {train,val}/labelTxt and test/images in that folder",
@@ -26,8 +25,9 @@ _PUBLIC_SETS = {
     "FullDataSet/AllImages, FullDataSet/Annotations and ImageSets in that folder",
 }
 EXPECTED = (
-    "Expected a folder of images with DOTA or YOLO text, VOC or HRSC XML, or COCO or LabelMe JSON "
-    "(such as train/images and train/labels), a data.yaml, a COCO JSON file, or tfds:NAME"
+    "Expected a folder of images with DOTA or YOLO text, VOC, CVAT or HRSC XML, or COCO, Label "
+    "Studio or LabelMe JSON (such as train/images and train/labels), a data.yaml, one label file "
+    "for many images, or tfds:NAME"
 )
 
 
@@ -46,11 +46,23 @@ class Survey:
     splits_declared: bool = False  # by a data.yaml: images outside them are not wanted
     labels_chosen: bool = False  # by the user: folders of images without them are not wanted
     one_label_file: bool = False
+    side_files: list[Path] = dataclasses.field(default_factory=list)  # neither images nor labels
+    yaml: Path | None = None
+    portable: bool = False  # whether the data.yaml would be true of a copy elsewhere
 
     def class_names(self, folder: Path) -> list[str]:
         """The names that number the classes in a folder of labels: the nearest list, if any."""
         nearest = (self.class_lists.get(path) for path in (folder, *folder.parents))
         return next(filter(None, nearest), None) or next(iter(self.class_lists.values()), [])
+
+    def tree(self, classes: tuple[str, ...], format: str) -> Tree:
+        """One data.yaml cannot stand for folders that number their classes differently."""
+        numberings = set(map(tuple, self.class_lists.values())) or {classes}
+        yamls = {path for path in self.side_files if path.suffix.lower() in (".yaml", ".yml")}
+        wanted = len(numberings) == 1 and (self.yaml or yamls or format.startswith("yolo"))
+        sides = tuple(path for path in self.side_files if not (wanted and path in yamls))
+        names = numberings.pop() if wanted else None
+        return Tree(tuple(self.roots), sides, names, self.yaml, self.portable)
 
 
 def survey(data: Path, labels: Path | None, images: Path | None, findings: Findings) -> Survey:
@@ -73,7 +85,8 @@ def survey(data: Path, labels: Path | None, images: Path | None, findings: Findi
         searched = [path for path in (data / "FullDataSet", data / "ImageSets") if path.is_dir()]
     elif data.is_file():
         if data.suffix.lower() not in _LABEL_SUFFIXES:
-            raise InputError(f"{data}: not a data set. {EXPECTED}.")
+            advice = "Unpack it first" if data.suffix.lower() == ".zip" else EXPECTED
+            raise InputError(f"{data}: not a data set. {advice}.")
         root = root.parent if root.name.lower() in _LABEL_FOLDERS else root
         labels, searched = labels or data, [] if images else [root]
 
@@ -91,6 +104,11 @@ def survey(data: Path, labels: Path | None, images: Path | None, findings: Findi
         found.labels, found.strays = [labels] if found.one_label_file else [], []
         folders = [] if found.one_label_file else in_each_split or [labels]
         _sort([path for folder in folders for path in files.walk(folder)], found)
+    if found.one_label_file:  # which may be for only some of the images that the others describe
+        found.side_files = [path for path in found.side_files if path.name.lower() in _CLASS_LISTS]
+    elif described:
+        found.yaml, found.portable = described.file, data_yaml.is_portable(described, root, lists)
+        found.side_files += [p for p in named if found.portable and p.suffix.lower() == ".txt"]
     if lists or found.one_label_file:
         found.lists = {} if found.one_label_file else lists
         found.splits_declared = bool(found.lists)
@@ -130,14 +148,19 @@ def _sort(paths: list[Path], found: Survey) -> None:
         name, suffix = path.name.lower(), path.suffix.lower()
         if suffix in _LABEL_SUFFIXES and path.stem in stems:
             found.labels.append(path)
-        elif name in _CLASS_LISTS or suffix == ".names":
+            continue
+        if name in _CLASS_LISTS or suffix == ".names":
             if names := _read_names(path):
                 found.class_lists[path.parent] = names
         elif suffix == ".txt" and _is_list(path):
             if _is_split_list(path):
                 found.lists.setdefault(layout.split_name(path.stem), []).append(path)
-        elif suffix not in files.IMAGE_SUFFIXES and not _SIDE_FILE.fullmatch(name):
+        elif suffix in files.IMAGE_SUFFIXES or _NOT_COPIED.fullmatch(name):
+            continue
+        elif not _SIDE_FILE.fullmatch(name):
             (found.labels if suffix in _LABEL_SUFFIXES else found.strays).append(path)
+            continue
+        found.side_files.append(path)
 
 
 def _is_list(path: Path) -> bool:

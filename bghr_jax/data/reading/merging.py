@@ -13,11 +13,10 @@ from bghr_jax.data import layout
 from bghr_jax.data.findings import Findings
 from bghr_jax.data.formats import shapes
 from bghr_jax.data.formats.shapes import Annotation
-from bghr_jax.data.reading.upright import turned
+from bghr_jax.data.reading.authorship import is_all_drawn, turned
 from bghr_jax.data.records import Objects
 from bghr_jax.geometry import boxes
 
-_ALWAYS_ROTATED = ("dior-r", "hrsc", "ssdd")
 _USUAL_FOLDERS = ("annotations", "annfiles", "labels", "labeltxt")
 _SPLIT_WORD = re.compile(
     r"(?<![a-z])(trainval|train|val|test)(ing|id|idation|set)?(?![a-z])", re.IGNORECASE
@@ -62,7 +61,7 @@ def one_for_each_image(
 def settle_rotation(annotations: Iterable[Annotation]) -> bool:
     """Whether any shape is rotated. Corners that are all upright are only horizontal boxes."""
     drawn = [a for a in annotations if len(a.objects)]
-    if any(annotation.format in _ALWAYS_ROTATED for annotation in drawn):
+    if any(is_all_drawn(annotation) or annotation.marks is not None for annotation in drawn):
         return True
     if drawn and turned(np.concatenate([a.objects.quads for a in drawn])).any():
         return True
@@ -74,8 +73,14 @@ def settle_rotation(annotations: Iterable[Annotation]) -> bool:
 def _merge(horizontal: Annotation, rotated: Annotation, findings: Findings) -> Annotation:
     """The horizontal labels, unchanged, each with the rotated shape of the same object."""
     quads, unpaired = horizontal.objects.quads.copy(), set(range(len(rotated.names)))
+    unturned, polygons = horizontal.objects.unturned.copy(), horizontal.objects.polygons.copy()
+    marks = None if rotated.marks is None else np.full((len(quads), shapes.MARK_LENGTH), np.nan)
     for row, partner in pairs(horizontal.objects, horizontal.names, rotated.objects, rotated.names):
-        quads[row] = rotated.objects[partner : partner + 1].outlines[0]
+        other = rotated.objects[partner : partner + 1]
+        quads[row], polygons[row] = other.outlines[0], other.polygons[0]
+        unturned[row] = other.unturned[0] or not other.rotated[0]
+        if marks is not None and rotated.marks is not None:
+            marks[row] = rotated.marks[partner]
         unpaired.remove(partner)
     for row in np.flatnonzero(np.isnan(quads[:, 0, 0])).tolist():
         where = shapes.locate(horizontal.file, horizontal.places[row])
@@ -86,7 +91,10 @@ def _merge(horizontal: Annotation, rotated: Annotation, findings: Findings) -> A
     return dataclasses.replace(
         horizontal,
         format=f"{horizontal.format}+{rotated.format}",
-        objects=dataclasses.replace(horizontal.objects, quads=quads),
+        objects=dataclasses.replace(
+            horizontal.objects, quads=quads, unturned=unturned, polygons=polygons
+        ),
+        marks=marks,
     )
 
 

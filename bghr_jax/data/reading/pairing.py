@@ -22,6 +22,7 @@ Entry = tuple[Path, Annotation | None]  # an image, and its labels if it has any
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "detections.")  # JSON beside the labels
 _ANNOTATIONS = re.compile("annot|instances|label|coco", re.IGNORECASE)
+_UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")
 _VOTES, _ROWS_SNIFFED = 50, 5
 
 
@@ -73,36 +74,44 @@ def read_collections(
     *,
     need_images: bool,
 ) -> tuple[list[str], dict[str, list[Entry]], list[Path]]:
-    """The classes and splits of the COCO files among the candidates; and the files left over."""
-    from bghr_jax.data.formats import coco
+    """The classes and splits of the files for many images; and the candidates left over."""
+    from bghr_jax.data.formats import coco, cvat, label_studio
 
     json_files = [file for file in candidates if file.suffix.lower() == ".json"]
+    json_files = [f for f in json_files if not f.name.startswith(_OTHER_TASKS)] or json_files
+    xml_files = [f for f in candidates if f.suffix.lower() == ".xml" and cvat.is_cvat(f)]
     classes: dict[str, None] = {}
     found: dict[str, dict[Path, Annotation]] = {}
     headings: set[str] = set()
     unused, unread = dict.fromkeys(candidates), Findings()
-    for file in [f for f in json_files if not f.name.startswith(_OTHER_TASKS)] or json_files:
+    for file in json_files + xml_files:
         named_as_labels = split_in(file.stem) or _ANNOTATIONS.search(
             f"{file.parent.name}/{file.name}"
         )
         document: Any = None
         with (findings if named_as_labels else unread).collecting():
-            document = files.read_json(file)
+            document = None if file in xml_files else files.read_json(file)
         with findings.collecting():
-            if not coco.is_coco(document):
-                continue
-            del unused[file]
             split = split_in(file.stem) or layout.split(file.parent) or splits.UNLISTED
             if found.get(split) and _is_part_of(file.stem, found[split]):
                 split = file.stem
-            called = functools.partial(layout.images_called, beside=file.parent, split=split)
+            called = functools.partial(_images_called, layout, file.parent, split)
             upright_size = functools.partial(_size_of_named, called, size_of)
-            collection = coco.read(file, document, upright_size, findings)
+            if file in xml_files:
+                collection = cvat.read(file, findings)
+            elif coco.is_coco(document):
+                collection = coco.read(file, document, upright_size, findings)
+            elif label_studio.is_label_studio(document):
+                collection = label_studio.read(file, document, upright_size, findings)
+            else:
+                continue
+            del unused[file]
             classes |= dict.fromkeys(collection.classes)
             headings |= collection.headings
-            entries, missing = found.setdefault(split, {}), []
+            missing = []
             for name, annotation in collection.images:
-                images = called(name)
+                images, subset = called(name), collection.subsets.get(annotation.key, "")
+                entries = found.setdefault(split_in(subset) or split, {})
                 if len(images) > 1:
                     findings.problem(file, f"{name!r} could be {either(images)}; use --images")
                 elif images or not need_images:
@@ -130,6 +139,12 @@ def embeds_image(file: Path) -> bool:
     with contextlib.suppress(InputError):
         return file.suffix.lower() == ".json" and labelme.embeds_image(files.read_json(file))
     return False
+
+
+def _images_called(layout: Layout, beside: Path, split: str, name: str) -> list[Path]:
+    """Label Studio puts eight digits before the name of each file that it is sent."""
+    called = functools.partial(layout.images_called, beside=beside, split=split)
+    return called(name) or called(_UPLOAD_PREFIX.sub("", name))
 
 
 def _size_of_named(
