@@ -103,7 +103,7 @@ def test_all_but_the_geometry_comes_back_as_it_was(tmp_path, export, seed):
     copies = {out / p.relative_to(tmp_path / "in"): c for p, c in snapshot(tmp_path / "in").items()}
     assert {path for path, content in copies.items() if path.read_bytes() != content} == {new}
     others = {path.name for path in snapshot(out).keys() - copies if path.name[0] != "."}
-    assert others == {marks.FILE}
+    assert others == {marks.FILE, *["data.yaml"] * (export is tools.dota)}
     if old.suffix == ".txt":
         corners = rb"^(-?[\d.]+, ){8}|(?<=^1)( -?[\d.]+)+(?= 0\.9 17$)"
         texts = [re.subn(corners, b"", file.read_bytes(), flags=re.M) for file in (old, new)]

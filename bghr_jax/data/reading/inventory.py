@@ -59,7 +59,9 @@ class Survey:
         """One data.yaml cannot stand for folders that number their classes differently."""
         numberings = set(map(tuple, self.class_lists.values())) or {classes}
         yamls = {path for path in self.side_files if path.suffix.lower() in (".yaml", ".yml")}
-        wanted = len(numberings) == 1 and (self.yaml or yamls or format.startswith("yolo"))
+        wanted = len(numberings) == 1 and (
+            self.yaml or yamls or format.startswith(("yolo", "dota"))
+        )
         sides = tuple(path for path in self.side_files if not (wanted and path in yamls))
         names = numberings.pop() if wanted else None
         return Tree(tuple(self.roots), sides, names, self.yaml, self.portable)
