@@ -14,6 +14,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_workdir(parser)
     add("--out", type=Path, metavar="FILE", required=True, help="the file to write")
     add("--format", choices=_SUFFIXES, help="default: stablehlo for FILE.stablehlo, else onnx")
+    add(
+        "--size",
+        type=_side,
+        nargs=2,
+        metavar=("WIDTH", "HEIGHT"),
+        help="take whole images of this size, and resize them inside; default: take tiles",
+    )
+    add(
+        "--no-nms",
+        dest="nms",
+        action="store_false",
+        help="give every candidate box, with fixed shapes throughout, for your own NMS",
+    )
     add_refine_option(parser)
 
 
@@ -29,8 +42,25 @@ def run(args: argparse.Namespace) -> int:
     destination = Destination(out.parent, EXPORTS)
     destination.check([out.name])
     detector = detector_from(args)
-    content = export.to_onnx(detector) if format == "onnx" else export.to_stablehlo(detector)
+    size = (args.size[0], args.size[1]) if args.size else None
+    content = (export.to_onnx if format == "onnx" else export.to_stablehlo)(
+        detector, size, args.nms
+    )
     destination.write(out.name, content)
-    side = detector.config.tiling.size
-    print(f"Wrote {out} ({format}, {len(content) / 1e6:.1f} MB, for tiles of {side} x {side} px)")
+    width, height = size or (detector.config.tiling.size,) * 2
+    takes = f"{'images' if size else 'tiles'} of {width} x {height} px"
+    print(f"Wrote {out} ({format}, {len(content) / 1e6:.1f} MB, for {takes})")
+    if not size:
+        scales = " and ".join(f"{scale:g}" for scale in detector.config.tiling.scales)
+        fit = f" to {side} px and then" if (side := detector.config.tiling.fit) else ""
+        print(
+            f"Resize each image{fit} by {scales} before cutting it into tiles, or add "
+            "`--size WIDTH HEIGHT` for a file that takes whole images and gives `predict`'s boxes"
+        )
     return 0
+
+
+def _side(text: str) -> int:
+    if not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"a side is a whole number of pixels, not {text}")
+    return int(text)

@@ -1,8 +1,9 @@
-"""A JAX function as an ONNX graph: the walk over its jaxpr, and its loops.
+"""A JAX function as an ONNX graph: the walk over its jaxpr, and sizes known only at run time.
 
-`onnx_rules.py` translates the other primitives. One without a rule is refused, never guessed at.
+`onnx_rules.py` translates the primitives. One without a rule is refused, never guessed at.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,18 +11,20 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import onnx
+from jax.export import is_symbolic_dim
 from jax.extend import core
 from onnx import helper, numpy_helper
 
-_OPSET, _IR_VERSION = 18, 8  # the first in which a scatter can take the maximum
+_OPSET, _IR_VERSION = 18, 8
 _CALLS = ("jit", "custom_jvp_call", "custom_vjp_call")
+_SMALL = 64  # equal constants of up to this many numbers are stored once
 
 
 class Value(NamedTuple):
     """A tensor of the graph."""
 
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...]  # numbers, and JAX's symbolic sizes
     dtype: np.dtype
 
 
@@ -29,34 +32,50 @@ class Graph:
     """Collects nodes. A rule takes the graph, a primitive's inputs and its parameters."""
 
     def __init__(self, rules: Mapping[str, Callable]) -> None:
-        self._rules = {**rules, "while": Graph._while}
+        self._rules = rules
         self._names = map("t{}".format, itertools.count())
         self._constants: dict[str, Any] = {}
         self._nodes: list[onnx.NodeProto] = []
+        self._made: dict[Any, Any] = {}  # the names of what was asked for before
+        self._symbols: dict[str, str] = {}
 
     def to_model(self, function: Callable, inputs: Mapping[str, Any]) -> onnx.ModelProto:
         """`inputs` give names, shapes and types. The function returns a named tuple."""
         given = [Value(name, like.shape, like.dtype) for name, like in inputs.items()]
-        results = self.trace(function, *given)
-        outputs = [self._named(value, name) for name, value in results._asdict().items()]
-        used = _names_used(self._nodes)
+        for value in given:
+            self.define_sizes(value.name, value.shape)
+        results = self.trace(function, *given)._asdict()
+        self._nodes += [helper.make_node("Identity", [x.name], [k]) for k, x in results.items()]
+        outputs = [value._replace(name=name) for name, value in results.items()]
+        used, nodes = set(results), []
+        for node in reversed(self._nodes):
+            if used.intersection(node.output):
+                used.update(node.input)
+                nodes.append(node)
         constants = [
             numpy_helper.from_array(np.asarray(array), name)
             for name, array in self._constants.items()
             if name in used
         ]
-        graph = helper.make_graph(self._nodes, "main", _typed(given), _typed(outputs), constants)
+        graph = helper.make_graph(nodes[::-1], "main", _typed(given), _typed(outputs), constants)
         opsets = [helper.make_opsetid("", _OPSET)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
 
     def op(self, kind: str, *inputs: Any, outputs: int | None = None, **attributes: Any) -> Any:
         """Adds a node, and names its output or `outputs`. Plain numbers become constants."""
-        names = [next(self._names) for _ in range(outputs or 1)]
         given = list(map(self._name, inputs))
-        self._nodes.append(helper.make_node(kind, given, names, **attributes))
-        return names if outputs else names[0]
+        if (key := (kind, *given, str(attributes))) not in self._made:
+            self._made[key] = [next(self._names) for _ in range(outputs or 1)]
+            self._nodes.append(helper.make_node(kind, given, self._made[key], **attributes))
+        return self._made[key] if outputs else self._made[key][0]
 
-    def cast(self, x: Value | str, dtype: Any) -> str:
+    def define_sizes(self, tensor: str, shape: Sequence[Any]) -> None:
+        """Each symbol of the shape stands from now on for the tensor's size along its axis."""
+        for axis, size in enumerate(shape):
+            if is_symbolic_dim(size):
+                self._symbols[str(size)] = self.op("Gather", self.op("Shape", tensor), [axis])
+
+    def cast(self, x: Any, dtype: Any) -> str:
         return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def known(self, x: Value) -> Any:
@@ -95,57 +114,47 @@ class Graph:
             return self._inline(params.get("call_jaxpr") or params["jaxpr"], inputs)
         result: Any = equation.outvars[0].aval
         is_left = primitive in self._rules and result.dtype == np.float32
+        is_left |= primitive == "dim_as_value" or is_symbolic_dim(result.size)
         if not is_left and all(x.name in self._constants for x in inputs):
             return equation.primitive.bind(*map(self.known, inputs), **params)
         if primitive not in self._rules:
             raise NotImplementedError(f"no ONNX rule for the JAX primitive {primitive}")
         return self._rules[primitive](self, *inputs, **params)
 
-    def _while(self, *inputs: Value, cond_nconsts: int, body_nconsts: int, **params: Any) -> Any:
-        """ONNX's loop is given the first verdict, and its body works out each later one."""
-        cond_consts, rest = inputs[:cond_nconsts], inputs[cond_nconsts:]
-        body_consts, state = rest[:body_nconsts], rest[body_nconsts:]
-
-        def goes_on(state: Sequence[Value]) -> Value:
-            (verdicts,) = self._inline(params["cond_jaxpr"], [*cond_consts, *state])
-            if np.prod(verdicts.shape) > 1:
-                raise NotImplementedError("no ONNX rule for a batch of loops")
-            return verdicts._replace(name=self.op("Reshape", verdicts, ()), shape=())
-
-        first, outer, self._nodes = goes_on(state), self._nodes, []
-        before = [x._replace(name=next(self._names)) for x in (_TURN, first, *state)]
-        after = self._inline(params["body_jaxpr"], [*body_consts, *before[2:]])
-        after = [self._named(x, next(self._names)) for x in (goes_on(after), *after)]
-        body = helper.make_graph(self._nodes, "body", _typed(before), _typed(after))
-        self._nodes = outer
-        return self.op("Loop", "", first, *state, outputs=len(state), body=body)
-
-    def _named(self, value: Value, name: str) -> Value:
-        self._nodes.append(helper.make_node("Identity", [value.name], [name]))
-        return value._replace(name=name)
-
     def _name(self, x: Any) -> str:
         if isinstance(x, Value | str):
             return x if isinstance(x, str) else x.name
+        if isinstance(x, list | tuple) and any(map(is_symbolic_dim, x)):
+            return self.op("Concat", *map(self._size, x), axis=0)
         return self._constant(
             np.array(x, np.int64) if isinstance(x, list | tuple | int) else x
         ).name
 
+    def _size(self, size: Any) -> Any:
+        """A size such as `2*batch*n + 1`, as a tensor of one number."""
+
+        def product(term: str) -> Any:
+            factors = (self._symbols.get(factor) or [int(factor)] for factor in term.split("*"))
+            return functools.reduce(functools.partial(self.op, "Mul"), factors)
+
+        terms = str(size).replace("- ", "+ -1*").removeprefix("+ ").split(" + ")
+        return functools.reduce(functools.partial(self.op, "Add"), map(product, terms))
+
     def _constant(self, array: Any) -> Value:
-        self._constants[name := next(self._names)] = array
+        name = next(self._names)
+        if array.size <= _SMALL and not jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+            key = array.shape, array.dtype, np.asarray(array).tobytes()
+            name = self._made.setdefault(key, name)
+        self._constants[name] = array
         return Value(name, array.shape, array.dtype)
-
-
-_TURN = Value("", (), np.dtype(np.int64))  # a loop's counter
 
 
 def _typed(values: Sequence[Value]) -> list[onnx.ValueInfoProto]:
     return [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
+        helper.make_tensor_value_info(
+            name,
+            helper.np_dtype_to_tensor_dtype(dtype),
+            [str(size) if is_symbolic_dim(size) else size for size in shape],
+        )
         for name, shape, dtype in values
     ]
-
-
-def _names_used(nodes: Any) -> set[str]:
-    bodies = (_names_used(attribute.g.node) for node in nodes for attribute in node.attribute)
-    return {name for node in nodes for name in node.input}.union(*bodies)

@@ -11,14 +11,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.export import is_symbolic_dim
 
 from bghr_jax.export.onnx_graph import Graph, Value
 
 _DIRECT = {
     "abs": "Abs", "add": "Add", "and": "And", "copy": "Identity", "cos": "Cos", "div": "Div",
-    "eq": "Equal", "erf": "Erf", "exp": "Exp", "floor": "Floor", "ge": "GreaterOrEqual",
+    "erf": "Erf", "exp": "Exp", "floor": "Floor", "ge": "GreaterOrEqual",
     "gt": "Greater", "le": "LessOrEqual", "log": "Log", "logistic": "Sigmoid", "lt": "Less",
-    "max": "Max", "min": "Min", "mul": "Mul", "neg": "Neg", "not": "Not", "or": "Or", "pow": "Pow",
+    "min": "Min", "mul": "Mul", "neg": "Neg", "not": "Not", "or": "Or", "pow": "Pow",
     "sign": "Sign", "sin": "Sin", "sqrt": "Sqrt", "stop_gradient": "Identity", "sub": "Sub",
     "tanh": "Tanh",
 }  # fmt: skip
@@ -26,6 +27,9 @@ _REDUCTIONS = {
     "reduce_and": "ReduceMin", "reduce_max": "ReduceMax", "reduce_min": "ReduceMin",
     "reduce_or": "ReduceMax", "reduce_sum": "ReduceSum",
 }  # fmt: skip
+
+
+_LARGEST_TOP_K = 3840  # TensorRT's limit
 
 
 def _direct(kind: str, g: Graph, *inputs: Value, **_: Any) -> str:
@@ -41,9 +45,26 @@ def _as_number(g: Graph, x: Value) -> Value | str:
     return g.cast(x, np.int32) if x.dtype == bool else x
 
 
+def _equal(g: Graph, a: Value, b: Value) -> str:
+    return g.op("Equal", _as_number(g, a), _as_number(g, b))
+
+
 def _transpose(g: Graph, x: Value | str, permutation: Any) -> Value | str:
     order = list(map(int, permutation))
     return x if order == sorted(order) else g.op("Transpose", x, perm=order)
+
+
+def _reshape(g: Graph, x: Value | str, shape: Sequence[Any]) -> str:
+    """A lone free size is left to be inferred, which lets runtimes see the others."""
+    if sum(map(is_symbolic_dim, shape)) == 1:
+        shape = [-1 if is_symbolic_dim(size) else size for size in shape]
+    return g.op("Reshape", x, shape)
+
+
+def _max(g: Graph, x: Value, y: Value) -> str:
+    """Runtimes fuse a ReLU into the layer before it."""
+    is_relu = x.dtype == np.float32 and not y.shape and g.known(y) == 0
+    return g.op("Relu", x) if is_relu else g.op("Max", x, y)
 
 
 def _others(rank: int, *taken: int) -> list[int]:
@@ -77,13 +98,26 @@ def _atan2(g: Graph, y: Value, x: Value) -> Value:
 def _broadcast(g: Graph, x: Value, shape: Any, broadcast_dimensions: Any, **_: Any) -> str:
     sizes = dict(zip(broadcast_dimensions, x.shape, strict=True))
     aligned = tuple(sizes.get(axis, 1) for axis in range(len(shape)))
-    reshaped = g.op("Reshape", x, aligned)
-    return reshaped if aligned == tuple(shape) else g.op("Expand", reshaped, shape)
+    reshaped = _reshape(g, x, aligned)
+    if aligned == tuple(shape):
+        return reshaped
+    return g.op(
+        "Expand", reshaped, [1 if a == b else b for a, b in zip(aligned, shape, strict=True)]
+    )
+
+
+def _iota(g: Graph, dtype: Any, shape: Any, dimension: int, **_: Any) -> str:
+    count = g.cast(g.op("Range", 0, g.op("Reshape", [shape[dimension]], ()), 1), dtype)
+    return _broadcast(g, Value(count, (shape[dimension],), dtype), shape, [dimension])
 
 
 def _slice(g: Graph, x: Value, start_indices: Any, limit_indices: Any, strides: Any) -> str:
-    axes = list(range(len(x.shape)))
-    return g.op("Slice", x, start_indices, limit_indices, axes, strides or [1] * len(axes))
+    cuts = zip(start_indices, limit_indices, strides or [1] * len(x.shape), strict=True)
+    cuts = {axis: cut for axis, cut in enumerate(cuts) if cut != (0, x.shape[axis], 1)}
+    if not cuts:
+        return x.name
+    starts, limits, steps = zip(*cuts.values(), strict=True)
+    return g.op("Slice", x, starts, limits, list(cuts), steps)
 
 
 def _reverse(g: Graph, x: Value, dimensions: Sequence[int]) -> str:
@@ -102,8 +136,39 @@ def _stack(g: Graph, *parts: Value, axis: int) -> str:
 
 
 def _top_k(g: Graph, x: Value, k: int, axis: int = -1, **_: Any) -> list[str]:
-    values, places = g.op("TopK", x, [k], axis=axis, outputs=2)
+    """More than the limit are taken in turns, each without those before."""
+    rest, turns = x, []
+    for taken in range(0, k, _LARGEST_TOP_K):
+        turns.append(g.op("TopK", rest, [min(k - taken, _LARGEST_TOP_K)], axis=axis, outputs=2))
+        values, places = turns[-1]
+        gone = g.op("Min", values, np.array(np.finfo(np.float32).min))
+        rest = g.op("ScatterElements", rest, places, gone, axis=axis)
+    values, places = (g.op("Concat", *parts, axis=axis) for parts in zip(*turns, strict=True))
     return [values, g.cast(places, np.int32)]
+
+
+def _nonzero(g: Graph, mask: Value, count: Any) -> str:
+    places = g.op("NonZero", mask)
+    g.define_sizes(places, (len(mask.shape), count))
+    return g.cast(places, np.int32)
+
+
+def _cumsum(g: Graph, x: Value, axis: int, reverse: bool) -> str:
+    return g.op("CumSum", x, axis, reverse=int(reverse))
+
+
+def _max_pool(g: Graph, x: Value, window_dimensions: Any, window_strides: Any, **p: Any) -> Any:
+    over_maps = len(x.shape) == 4 and window_dimensions[::3] == window_strides[::3] == (1, 1)
+    _require(over_maps and max(*p["base_dilation"], *p["window_dilation"]) == 1, "this pooling")
+    before, after = zip(*p["padding"][1:3], strict=True)
+    y = g.op(
+        "MaxPool",
+        _transpose(g, x, (0, 3, 1, 2)),
+        kernel_shape=window_dimensions[1:3],
+        strides=window_strides[1:3],
+        pads=before + after,
+    )
+    return _transpose(g, y, (0, 2, 3, 1))
 
 
 def _sort(g: Graph, *xs: Value, dimension: int, num_keys: int, **_: Any) -> list[str]:
@@ -119,11 +184,12 @@ def _dot(g: Graph, a: Value, b: Value, dimension_numbers: Any, **_: Any) -> str:
 
     def matrices(x: Value, *groups: Sequence[int]) -> str:
         sizes = [math.prod(x.shape[axis] for axis in group) for group in groups]
-        return g.op("Reshape", _transpose(g, x, [i for group in groups for i in group]), sizes)
+        moved = _transpose(g, x, [i for group in groups for i in group])
+        return _reshape(g, moved, sizes if groups[0] else sizes[1:])
 
     left, right = matrices(a, a_batch, a_free, a_summed), matrices(b, b_batch, b_summed, b_free)
     shape = [a.shape[i] for i in (*a_batch, *a_free)] + [b.shape[i] for i in b_free]
-    return g.op("Reshape", g.op("MatMul", left, right), shape)
+    return _reshape(g, g.op("MatMul", left, right), shape)
 
 
 def _conv(g: Graph, x: Value, kernel: Value, dimension_numbers: Any, **params: Any) -> Any:
@@ -156,17 +222,20 @@ def _gather(g: Graph, x: Value, indices: Value, dimension_numbers: Any, **params
     offsets, collapsed, indexed, x_batch, index_batch = dimension_numbers
     whole, sizes = _others(len(x.shape), *indexed, *x_batch), params["slice_sizes"]
     _require(all(sizes[axis] == x.shape[axis] for axis in whole), "a partial axis with no index")
-    last = np.array([x.shape[axis] - sizes[axis] for axis in indexed], indices.dtype)
-    inside = g.trace(lambda i: i.clip(0, last), indices)
+    last = g.cast([x.shape[axis] - sizes[axis] for axis in indexed], indices.dtype)
+    inside = indices._replace(name=g.op("Min", g.op("Max", indices, np.int32(0)), last))
     order = [*index_batch, *_others(len(indices.shape), *index_batch)]
     window = np.moveaxis(np.indices([sizes[axis] for axis in indexed], indices.dtype), 0, -1)
     places = g.trace(
         lambda i: i.transpose(order)[..., None, :] + window.reshape(-1, len(indexed)), inside
     )
     data = _transpose(g, x, [*x_batch, *indexed, *whole])
-    taken = g.op("GatherND", data, g.cast(places, np.int64), batch_dims=len(x_batch))
+    if len(indexed) == 1 and not x_batch:  # the same, but faster
+        taken = g.op("Gather", data, places)
+    else:
+        taken = g.op("GatherND", data, g.cast(places, np.int64), batch_dims=len(x_batch))
     kept = [axis for axis in (*indexed, *whole) if axis not in collapsed]
-    taken = g.op("Reshape", taken, [*places.shape[:-2], *(sizes[axis] for axis in kept)])
+    taken = _reshape(g, taken, [*places.shape[:-2], *(sizes[axis] for axis in kept)])
     index_axes = _others(len(order) - 1 + len(offsets), *offsets)
     targets = [index_axes[i] for i in order[:-1]] + [offsets[sorted(kept).index(a)] for a in kept]
     taken = _transpose(g, taken, np.argsort(targets))
@@ -177,7 +246,7 @@ def _gather(g: Graph, x: Value, indices: Value, dimension_numbers: Any, **params
     return g.op("Where", found, taken, fill)
 
 
-def _scatter(reduction: str, g: Graph, x: Value, indices: Value, updates: Value, **p: Any) -> str:
+def _scatter(g: Graph, x: Value, indices: Value, updates: Value, **p: Any) -> str:
     """Gathering from a count shows where each update goes. Dropped ones go to a spare place."""
     window, inserted, _, x_batch, _ = numbers = p["dimension_numbers"]
     axes = _others(len(x.shape), *inserted, *x_batch)
@@ -185,15 +254,13 @@ def _scatter(reduction: str, g: Graph, x: Value, indices: Value, updates: Value,
     sizes, size = [widths.get(axis, 1) for axis in range(len(x.shape))], math.prod(x.shape)
 
     def places(indices: Any) -> jax.Array:
-        count, same = np.arange(size).reshape(x.shape), jax.lax.GatherDimensionNumbers(*numbers)
-        return jax.lax.gather(count, indices, same, sizes, mode=p["mode"], fill_value=size).ravel()
+        count, same = jnp.arange(size).reshape(x.shape), jax.lax.GatherDimensionNumbers(*numbers)
+        return jax.lax.gather(count, indices, same, sizes, mode=p["mode"], fill_value=-1).ravel()
 
-    known = g.known(indices)
-    where = g.trace(places, indices) if known is None else np.asarray(places(known))
     flat = g.op("Pad", g.op("Reshape", _as_number(g, x), [-1]), [0, 1])
     flat_updates = g.op("Reshape", _as_number(g, updates), [-1])
-    flat = g.op("ScatterElements", flat, where, flat_updates, reduction=reduction)
-    return g.cast(g.op("Reshape", g.op("Slice", flat, [0], [size]), x.shape), x.dtype)
+    flat = g.op("ScatterElements", flat, g.trace(places, indices), flat_updates)
+    return g.cast(_reshape(g, g.op("Slice", flat, [0], [-1]), x.shape), x.dtype)
 
 
 RULES: dict[str, Callable] = {
@@ -207,24 +274,29 @@ RULES: dict[str, Callable] = {
     "concatenate": lambda g, *parts, dimension: g.op("Concat", *parts, axis=dimension),
     "conv_general_dilated": _conv,
     "convert_element_type": lambda g, x, new_dtype, **_: g.cast(x, new_dtype),
+    "cumsum": _cumsum,
+    "dim_as_value": lambda g, dim: g.cast(g.op("Reshape", [dim], ()), np.int32),
     "dot_general": _dot,
     "dynamic_slice": _dynamic_slice,
+    "eq": _equal,
     "gather": _gather,
     "integer_pow": lambda g, x, y: g.op("Pow", x, np.array(y, x.dtype)),
-    "iota": lambda g, dtype, shape, dimension, **_: np.indices(shape, dtype)[dimension],
+    "iota": _iota,
     "is_finite": lambda g, x: g.trace(lambda x: abs(x) < np.inf, x),
     "log1p": lambda g, x, **_: g.trace(lambda x: jnp.log(1 + x), x),
-    "ne": lambda g, a, b: g.op("Not", g.op("Equal", a, b)),
+    "max": _max,
+    "ne": lambda g, a, b: g.op("Not", _equal(g, a, b)),
+    "nonzero": _nonzero,
     "pad": _pad,
+    "reduce_window_max": _max_pool,
     "rem": lambda g, a, b: g.op("Mod", a, b, fmod=1),
-    "reshape": lambda g, x, new_sizes, dimensions, **_: g.op(
-        "Reshape", _transpose(g, x, dimensions or ()), new_sizes
+    "reshape": lambda g, x, new_sizes, dimensions, **_: _reshape(
+        g, _transpose(g, x, dimensions or ()), new_sizes
     ),
     "rev": _reverse,
     "round": _round,
     "rsqrt": lambda g, x, **_: g.op("Reciprocal", g.op("Sqrt", x)),
-    "scatter": functools.partial(_scatter, "none"),
-    "scatter-max": functools.partial(_scatter, "max"),
+    "scatter": _scatter,
     "select_n": _select,
     "slice": _slice,
     "sort": _sort,

@@ -1,6 +1,6 @@
 """A tile's candidate boxes, padded to a fixed number, and box voting among them after NMS."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import jax
@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 from bghr_jax.geometry import rotated_iou
 from bghr_jax.swarm.consensus import consensus_box, displace, offsets_from
 
-_VOTERS = 12
+VOTERS = 12
 _LEAST_IOU = 0.55
 _BLOCK = 64
 
@@ -23,6 +23,11 @@ class Found(NamedTuple):
     labels: Int[Array, "*batch n"]
 
 
+def joined(parts: Sequence[Found]) -> Found:
+    """Each tile's boxes from all the parts."""
+    return jax.tree.map(lambda *columns: jnp.concatenate(columns, axis=1), *parts)
+
+
 def map_real_rows(
     function: Callable[[Int[Array, " block"]], Float[Array, "block ..."]],
     padding: Float[Array, "n ..."],
@@ -33,22 +38,27 @@ def map_real_rows(
 
     def one_block(state: tuple[Array, Array]) -> tuple[Array, Array]:
         start, results = state
-        rows = jnp.minimum(start + jnp.arange(block), len(padding) - 1)
+        rows = jnp.minimum(start + jnp.arange(min(block, len(padding))), len(padding) - 1)
         return start + block, results.at[rows].set(function(rows))
 
     return jax.lax.while_loop(lambda state: state[0] < real, one_block, (jnp.int32(0), padding))[1]
 
 
-def refine_by_votes(kept: Found, candidates: Found, how: Literal["average", "swarm"]) -> Found:
+def refine_by_votes(
+    kept: Found,
+    candidates: Found,
+    how: Literal["average", "swarm"],
+    map_rows: Callable[..., Array] = map_real_rows,  # or what stands in for it in an exported graph
+) -> Found:
     vote = jax.vmap(consensus_box if how == "swarm" else _average)
 
     def refine(rows: Int[Array, " block"]) -> Float[Array, "block 5"]:
         near = rotated_iou(kept.boxes[rows, None], candidates.boxes) > _LEAST_IOU
         near &= kept.labels[rows, None] == candidates.labels
-        weights, voters = jax.lax.top_k(near * candidates.scores**2, min(_VOTERS, near.shape[1]))
+        weights, voters = jax.lax.top_k(near * candidates.scores**2, min(VOTERS, near.shape[1]))
         return vote(kept.boxes[rows], candidates.boxes[voters], weights)
 
-    return kept._replace(boxes=map_real_rows(refine, kept.boxes, (kept.scores > 0).sum(), _BLOCK))
+    return kept._replace(boxes=map_rows(refine, kept.boxes, (kept.scores > 0).sum(), _BLOCK))
 
 
 def _average(

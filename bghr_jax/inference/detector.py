@@ -126,10 +126,11 @@ class Detector:
     ) -> Iterator[_Piece]:
         def cut(index: int) -> Iterator[_Piece]:
             with open_image(images[index], self.scaling) as raster:
-                tiles = tiles_of(raster.size, self.config.tiling)
+                tiles = self.tiles(raster.size)
                 layouts[index] = raster.size, len(tiles)
                 for tile in tiles:
-                    yield _Piece(index, tile, self._on_canvas(raster.read(*tile)))
+                    canvas = self.canvas(*tile.size[::-1])
+                    yield _Piece(index, tile, pad_to(raster.read(*tile), canvas))
 
         def start(index: int) -> tuple[list[_Piece], Iterator[_Piece]]:
             pieces = cut(index)
@@ -144,14 +145,20 @@ class Detector:
                     raise
                 on_error(index, error)
 
-    def _on_canvas(self, pixels: UInt8[np.ndarray, "h w 3"]) -> UInt8[np.ndarray, "height width 3"]:
-        """GroupNorm's statistics include the padding, so with it tiles are padded in full."""
-        tiling, (height, width, _) = self.config.tiling, pixels.shape
+    def tiles(self, size: tuple[int, int]) -> list[Tile]:
+        """Of an image of this width and height."""
+        return tiles_of(size, self.config.tiling)
+
+    def canvas(self, height: int, width: int) -> Shape:
+        """The height and width that a tile is padded to.
+
+        GroupNorm's statistics include the padding, so with it tiles are padded in full.
+        """
+        tiling = self.config.tiling
         shapes = [tuple(32 * math.ceil(tiling.size * n / 256) for n in c) for c in _CANVASES]
         shapes += [tiling.usual_tile[::-1]] if tiling.usual_tile else []
         shapes = [(tiling.size,) * 2] if self.config.network.group_norm else shapes
-        shape = min(((h, w) for h, w in shapes if h >= height and w >= width), key=math.prod)
-        return pad_to(pixels, shape)
+        return min(((h, w) for h, w in shapes if h >= height and w >= width), key=math.prod)
 
     def _run(self, pieces: Iterable[_Piece]) -> Generator[tuple[_Piece, Detections]]:
         """While one batch is on the device, the next is sent and the one before is unpacked.

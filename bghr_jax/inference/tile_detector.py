@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt8
 
-from bghr_jax.config import Config, DetectConfig
+from bghr_jax.config import Config
 from bghr_jax.geometry import box_to_hbox, canonical, hbox_to_box, nms_fixed
 from bghr_jax.inference.candidates import Found, map_real_rows, refine_by_votes
 from bghr_jax.models import Network, Variables
@@ -37,15 +37,42 @@ class TileDetector:
         return self._where_angle_free(found, method.coder.straighten(found.boxes))
 
     def suppress(self, candidates: Found) -> Found:
-        """NMS and box voting."""
-        found = jax.vmap(functools.partial(_suppress, settings=self.config.detect))(candidates)
+        """NMS and box voting. The answer is best first."""
+        found, how = self.nms(candidates), self.config.detect.refine
+        if how != "none":
+            vote = functools.partial(refine_by_votes, how=how, map_rows=self._map_real_rows)
+            found = jax.vmap(vote)(found, self._without_padding(candidates))
+        return self.finished(found)
+
+    def nms(self, found: Found) -> Found:
+        count = min(self.config.detect.most_boxes, found.scores.shape[1])
+        found = self._survivors(found)
+        _, rows = jax.lax.top_k(found.scores, count)
+        return jax.vmap(lambda x, at: Found(x.boxes[at], x.scores[at], x.labels[at]))(found, rows)
+
+    def finished(self, found: Found) -> Found:
+        """Canonical boxes, which are level for classes with no meaningful angle."""
         found = self._where_angle_free(found, hbox_to_box(box_to_hbox(found.boxes)))
         return found._replace(boxes=canonical(found.boxes))
 
+    # These three skip padding by loops. ONNX export has them skip it by sizes that vary.
+
+    def _map_real_rows(self, function: Callable, padding: Array, real: Array, block: int) -> Array:
+        return map_real_rows(function, padding, real, block)
+
+    def _without_padding(self, found: Found) -> Found:
+        return found
+
+    def _survivors(self, found: Found) -> Found:
+        """Those that NMS suppresses become padding."""
+        keep = jax.vmap(nms_fixed, (0, 0, None, 0))
+        keep = keep(found.boxes, found.scores, self.config.detect.nms_iou, found.labels)
+        return found._replace(scores=found.scores * keep)
+
     def _where_angle_free(self, found: Found, boxes: Float[Array, "b n 5"]) -> Found:
-        angle_free = jnp.array(np.isin(self.classes, self.config.method.angle_free or ()))
+        angle_free = jnp.array(np.isin(self.classes, self.config.method.angle_free or ()), float)
         return found._replace(
-            boxes=jnp.where(angle_free[found.labels][..., None], boxes, found.boxes)
+            boxes=jnp.where(angle_free[found.labels[..., None]] > 0, boxes, found.boxes)
         )
 
     def _propose(
@@ -67,10 +94,13 @@ class TileDetector:
         found = jax.vmap(best)(method.coder.decode(raw, grid), scores)
         if not network.corrects:
             return found
-        return _corrected(functools.partial(apply, maps, method=Network.correct), found)
+        correct = functools.partial(apply, maps, method=Network.correct)
+        return _corrected(correct, found, self._map_real_rows)
 
 
-def _corrected(correct: Callable[[Array], tuple[Array, Array]], found: Found) -> Found:
+def _corrected(
+    correct: Callable[[Array], tuple[Array, Array]], found: Found, map_rows: Callable[..., Array]
+) -> Found:
     """The candidates of each tile are best first, so the work stops at the padding."""
 
     def look_again(rows: Int[Array, " block"]) -> Float[Array, "block b 6"]:
@@ -79,20 +109,21 @@ def _corrected(correct: Callable[[Array], tuple[Array, Array]], found: Found) ->
         return jnp.concatenate([boxes, again], axis=-1).swapaxes(0, 1)
 
     padding = jnp.concatenate([found.boxes, found.scores[..., None]], axis=-1).swapaxes(0, 1)
-    block = min(_CPU_BLOCK if jax.default_backend() == "cpu" else _GPU_BLOCK, len(padding))
+    block = _CPU_BLOCK if jax.default_backend() == "cpu" else _GPU_BLOCK
     real = (found.scores > 0).sum(-1).max()
-    seen = map_real_rows(look_again, padding, real, block).swapaxes(0, 1)
+    seen = map_rows(look_again, padding, real, block).swapaxes(0, 1)
     scores = found.scores ** (1 - _CORRECTOR_SHARE) * seen[..., 5] ** _CORRECTOR_SHARE
     return Found(seen[..., :5], scores, found.labels)
 
 
 def _flip_augmented(propose: Callable[[Array], Found], tiles: UInt8[Array, "b h w 3"]) -> Found:
     """Test-time augmentation: a tile's candidates, and those of it flipped left to right."""
-    count, _, width, _ = tiles.shape
-    found = propose(jnp.concatenate([tiles, tiles[:, :, ::-1]]))
-    back = found.boxes[count:] * jnp.array([-1, 1, 1, 1, -1]) + jnp.array([width, 0, 0, 0, 0])
-    found = found._replace(boxes=jnp.concatenate([found.boxes[:count], back]))
-    return jax.tree.map(lambda x: jnp.concatenate([x[:count], x[count:]], axis=1), found)
+    count, height, width, _ = tiles.shape
+    found = propose(jnp.stack([tiles, tiles[:, :, ::-1]], axis=1).reshape(-1, height, width, 3))
+    signs = np.array([[[1, 1, 1, 1, 1]], [[-1, 1, 1, 1, -1]]], np.float32)
+    shifts = np.array([[[0, 0, 0, 0, 0]], [[width, 0, 0, 0, 0]]], np.float32)
+    boxes = found.boxes.reshape(count, 2, -1, 5) * signs + shifts
+    return Found(boxes.reshape(count, -1, 5), *(x.reshape(count, -1) for x in found[1:]))
 
 
 def _candidates(
@@ -102,10 +133,3 @@ def _candidates(
     best, places = jax.lax.top_k(scores.ravel(), count)
     cells, labels = jnp.divmod(places, scores.shape[1])
     return Found(boxes[cells], best, labels)
-
-
-def _suppress(found: Found, settings: DetectConfig) -> Found:
-    keep = nms_fixed(found.boxes, found.scores, settings.nms_iou, found.labels)
-    scores, rows = jax.lax.top_k(found.scores * keep, min(settings.most_boxes, len(keep)))
-    kept = Found(found.boxes[rows], scores, found.labels[rows])
-    return kept if settings.refine == "none" else refine_by_votes(kept, found, settings.refine)

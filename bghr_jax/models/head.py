@@ -77,4 +77,4 @@ class Head(nn.Module):
 
 
 def _cells(x: FeatureMap) -> Float[Array, "b cells c"]:
-    return x.reshape(len(x), -1, x.shape[-1]).astype(jnp.float32)
+    return x.reshape(x.shape[0], -1, x.shape[-1]).astype(jnp.float32)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from bghr_jax.ops.conv import conv
-from bghr_jax.ops.xla import stored
+from bghr_jax.ops.xla import portable_convolutions, stored
 
 _EPSILON = 1e-5  # PyTorch's; some pretrained variances are almost zero
 
@@ -69,7 +69,7 @@ class GroupNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: FeatureMap) -> FeatureMap:
-        batch, channels = len(x), x.shape[-1]
+        batch, *_, channels = x.shape
 
         def group_mean(values: FeatureMap) -> Float[Array, "b c"]:
             means = values.mean((1, 2)).reshape(batch, self.groups, -1).mean(-1)
@@ -98,6 +98,8 @@ def _relu_jvp(primals: tuple, tangents: tuple) -> tuple[FeatureMap, FeatureMap]:
 
 def max_pool(x: FeatureMap) -> FeatureMap:
     """3x3 pooling at stride 2 of non-negative maps. By axes, its gradient is ten times faster."""
+    if portable_convolutions.value:
+        return nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
     x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
     for axis in (1, 2):
         slices = (jax.lax.slice_in_dim(x, i, x.shape[axis] - 2 + i, 2, axis) for i in range(3))

@@ -79,7 +79,7 @@ class Network(nn.Module):
             precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
         stages = self.backbone(((images - MEAN_COLOUR) / _COLOUR_SPREAD).astype(precision))
         levels = self.pyramid(stages[1:])
-        return Outputs(*self.head(levels, classified or len(images)), (stages[0], levels[0]))
+        return Outputs(*self.head(levels, classified or images.shape[0]), (stages[0], levels[0]))
 
     def correct(
         self, maps: tuple[FeatureMap, FeatureMap], boxes: Float[Array, "b n 5"]

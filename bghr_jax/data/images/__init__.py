@@ -74,11 +74,7 @@ class Raster:
             pixels = self._stretch(pixels)
         pixels = np.ma.filled(pixels, 0)
         if pixels.shape[:2] != (height, width):
-            import cv2
-
-            shrinks = width * height < pixels.shape[0] * pixels.shape[1]
-            method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
-            pixels = np.atleast_3d(cv2.resize(pixels, (width, height), interpolation=method))
+            pixels = np.atleast_3d(resize(pixels, (width, height)))
         if pixels.shape[2] == 1:
             return np.dstack([pixels] * 3)
         return pixels if pixels.flags.owndata and pixels.flags.c_contiguous else pixels.copy()
@@ -113,6 +109,14 @@ class Raster:
             low, high = low[:1], high[:1]  # keeps a grey image to one band
         values = np.where(self._has_data(pixels), pixels, low)
         return stretch(values, low, high).astype(np.uint8, order="C")
+
+
+def resize(pixels: np.ndarray, size: Size) -> np.ndarray:
+    """Shrinks by area, and enlarges bilinearly."""
+    import cv2
+
+    shrinks = size[0] * size[1] < pixels.shape[0] * pixels.shape[1]
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
 
 
 def stretch(values: Array, low: np.ndarray, high: np.ndarray) -> Array:
