@@ -14,7 +14,7 @@ import sys
 from collections.abc import Sequence
 
 from bghr_jax.commands import process
-from bghr_jax.commands.options import gather_overrides
+from bghr_jax.commands.options import finish_review, gather_overrides
 from bghr_jax.errors import InputError
 
 COMMANDS = {
@@ -22,6 +22,7 @@ COMMANDS = {
     "eval": "score a run, or files of detections",
     "predict": "find rotated boxes in images",
     "refine": "turn horizontal labels into rotated ones",
+    "review": "confirm or correct refined boxes in a browser",
     "check": "describe a data set and list its problems",
     "export": "write a run's detector as ONNX or StableHLO",
 }
@@ -49,6 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         from bghr_jax.data import cache_folder
 
         with cache_folder.bounded():
+            finish_review(getattr(args, "data", None))
             return args.run(args)
     except (InputError, OSError) as error:
         print(f"error: {_message(error)}", file=sys.stderr)

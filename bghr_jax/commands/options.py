@@ -1,6 +1,7 @@
 """Options that several commands share: the data, the run, and overrides of its settings."""
 
 import argparse
+import contextlib
 import json
 import re
 import sys
@@ -84,6 +85,24 @@ def dataset_from(
     for warning in dataset.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     return dataset
+
+
+def finish_review(data: str | None) -> None:
+    """If the data is a folder whose review was killed, writes the last decisions to its labels."""
+    if data is None:
+        return
+    from bghr_jax.data.output.decisions import UNWRITTEN
+    from bghr_jax.data.output.destination import BusyError
+
+    path = Path(data).absolute()
+    for folder in (f for f in (path, *path.parents) if (f / UNWRITTEN).exists()):
+        from bghr_jax.reviewing.label_files import reviewing
+
+        try:
+            with contextlib.suppress(BusyError), reviewing(folder):  # a live review writes them
+                pass
+        except (InputError, OSError) as error:
+            print(f"warning: {error}", file=sys.stderr)
 
 
 def write_json(path: Path, figures: dict[str, Any]) -> None:

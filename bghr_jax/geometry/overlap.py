@@ -96,6 +96,12 @@ def iou_from(signed_shared: Values, box_area: Values, other_area: Values) -> Val
     return divide_or_zero(shared, box_area + (other_area - shared))
 
 
+def host_iou(a: Float[np.ndarray, "n 5"], b: Float[np.ndarray, "#n 5"]) -> Float[np.ndarray, " n"]:
+    """What `rotated_iou` gives, without JAX."""
+    p, q = Frame.of(a), Frame.of(b)
+    return iou_from(signed_shared_area(corners_in(p, q), p.half_w, p.half_h), p.area, q.area)
+
+
 def shared_area_bound(a: Frame, b: Frame) -> Values:
     """A cheap upper bound on the shared area, from the hull of `b` in `a`'s frame."""
     (x, y), (dx, dy) = a.locate(b.x, b.y), b.reach(*a.turn(b.cos, b.sin))

@@ -17,10 +17,14 @@ import filelock
 from bghr_jax.data import files
 from bghr_jax.data.atomic import discard_unfinished, write_whole
 from bghr_jax.data.findings import abridge
-from bghr_jax.data.output.ledger import Entry, Ledger, Origin, digest
+from bghr_jax.data.output.ledger import LABELS, Entry, Ledger, Origin, digest
 from bghr_jax.data.output.progress import Progress
 from bghr_jax.data.records import Dataset
 from bghr_jax.errors import InputError
+
+
+class BusyError(InputError):
+    """Another process holds the folder."""
 
 
 class Destination:
@@ -65,7 +69,8 @@ class Destination:
         try:
             self._lock.acquire()
         except filelock.Timeout:
-            raise InputError(f"{self.folder}: another process is writing in this folder") from None
+            who = "; stop it first, if it is `bghr review`" * (self._kind == LABELS)
+            raise BusyError(f"{self.folder}: another process is writing here{who}") from None
         self.ledger.read()
         self.progress = Progress(self.folder / f"{self._kind}-progress")
         for name in self.ledger.names():

@@ -14,6 +14,7 @@ from bghr_jax.data.images import PixelScaling
 from bghr_jax.errors import InputError
 
 PROPOSALS = ".bghr-proposals"
+_COLUMNS = ("starts", "labels", "hboxes", "boxes", "confidence", "roundness")
 
 
 class Image(NamedTuple):
@@ -74,11 +75,7 @@ class Proposals:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        if not (folder / PROPOSALS).is_file():
-            raise InputError(
-                f"{folder}: holds nothing to review; "
-                f"run `bghr refine --data SET --out {folder}` to its end first"
-            )
+        check_present(folder)
         try:
             with np.load(folder / PROPOSALS) as file:
                 classes, images, scaling, code, sizes = json.loads(file["about"].item())
@@ -97,4 +94,8 @@ class Proposals:
             ) from None
 
 
-_COLUMNS = ("starts", "labels", "hboxes", "boxes", "confidence", "roundness")
+def check_present(folder: Path) -> None:
+    if not (folder / PROPOSALS).is_file():
+        raise InputError(
+            f"{folder}: has nothing to review; give the --out of a finished `bghr refine`"
+        )
