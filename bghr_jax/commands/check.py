@@ -12,6 +12,12 @@ if TYPE_CHECKING:
     from bghr_jax.data.records import Dataset
 
 _CLASSES_SHOWN = 100
+_KINDS = {
+    "exact": "rotated",
+    "unconfirmed": "unconfirmed",
+    "masks": "masks",
+    "horizontal": "horizontal",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,20 +43,19 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _describe(summary: dict[str, Any]) -> str:
-    objects, rotated = summary["objects"], summary["rotated"]
-    kind = (
-        "horizontal" if not rotated else "rotated" if rotated == objects else f"{rotated:,} rotated"
-    )
+    objects, kinds = summary["objects"], [key for key in _KINDS if summary[key]] or ["horizontal"]
+    kind = ", ".join(f"{summary[key]:,} " * (len(kinds) > 1) + _KINDS[key] for key in kinds)
     lines = [
         f"Format:  {summary['format']}",
         f"Images:  {summary['images']:,} ({summary['background_images']:,} with no object)",
         f"Objects: {objects:,} ({kind}; {summary['difficult']:,} difficult, "
         f"{summary['ignored']:,} to ignore)",
     ]
-    splits = [
-        [name, s["images"], s["objects"], s["rotated"]] for name, s in summary["splits"].items()
-    ]
-    lines += _table(["split", "images", "objects", "rotated"], splits)
+    if upright := summary["upright"]:
+        lines.append(f"Upright: {upright:,} of the horizontal, which no one seems to have turned")
+    columns = ["images", "objects", *kinds]
+    splits = [[name, *map(split.get, columns)] for name, split in summary["splits"].items()]
+    lines += _table(["split", *(_KINDS.get(key, key) for key in columns)], splits)
     classes = [
         [name, count, *(split["classes"][name] for split in summary["splits"].values())]
         for name, count in summary["classes"].items()

@@ -26,7 +26,7 @@ def add_data_options(parser: argparse.ArgumentParser, *, required: bool = False)
         "--data",
         metavar="PATH",
         required=required,
-        help="a data set's folder, a YOLO data.yaml, a COCO JSON file, or tfds:NAME",
+        help="a data set's folder, a data.yaml, a COCO, CVAT or Label Studio file, or tfds:NAME",
     )
     parser.add_argument(
         "--labels", type=Path, metavar="PATH", help="the labels, if the layout is unusual"

@@ -20,16 +20,32 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
 
 
 def _figures(samples: Sequence[Sample], classes: Sequence[str]) -> dict[str, Any]:
-    labels, hboxes, quads, difficult, ignore = (
-        np.concatenate([getattr(sample.objects, column) for sample in samples])
-        for column in ("labels", "hboxes", "quads", "difficult", "ignore")
+    columns = (
+        "labels",
+        "hboxes",
+        "difficult",
+        "ignore",
+        "rotated",
+        "exact",
+        "unturned",
+        "confidence",
     )
+    labels, hboxes, difficult, ignore, rotated, exact, unturned, confidence = (
+        np.concatenate([getattr(sample.objects, column) for sample in samples])
+        for column in columns
+    )
+    ours, horizontal = ~np.isnan(confidence), ~rotated | unturned
     counts = [len(sample.objects) for sample in samples]
     return {
         "images": len(samples),
         "background_images": counts.count(0),
         "objects": len(labels),
-        "rotated": int((~np.isnan(quads[:, 0, 0])).sum()),
+        "rotated": int(rotated.sum()),  # with any shape to score against, even an upright one
+        "exact": int(exact.sum()),
+        "unconfirmed": int(ours.sum()),
+        "masks": int((~(exact | ours | horizontal)).sum()),
+        "horizontal": int(horizontal.sum()),
+        "upright": int(unturned.sum()),  # those of the horizontal that have such a shape
         "difficult": int(difficult.sum()),
         "ignored": int(ignore.sum()),
         "classes": dict(

@@ -22,7 +22,9 @@ def test_check_describes_the_data_and_leaves_a_preview(data, tmp_path, capsys):
     assert (summary["images"], summary["objects"]) == (1, 3)
     assert summary["classes"] == {"ship": 2, "car": 1}
     out, err = capsys.readouterr()
-    assert "Objects: 3 (rotated" in out and "warning: duplicate boxes (1)" in err
+    kinds = "exact", "unconfirmed", "masks", "horizontal", "upright"
+    assert [summary[kind] for kind in kinds] == [2, 0, 0, 1, 1]
+    assert "Objects: 3 (2 rotated, 1 horizontal;" in out and "warning: duplicate boxes (1)" in err
     assert "ship" in (tmp_path / "runs/check-boats.html").read_text()
 
 

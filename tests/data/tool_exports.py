@@ -85,7 +85,9 @@ def cvat_coco(hboxes):
 def _cvat(body):
     label = "<name>{}</name><color>#fa3253</color><type>any</type><attributes>\n</attributes>"
     labels = "".join(f"<label>{label.format(name)}</label>" for name in ("unused", "ship"))
-    size = f"<mode>annotation</mode><original_size>{lf.tags('width height', lf.SIZE)}</original_size>"
+    size = (
+        f"<mode>annotation</mode><original_size>{lf.tags('width height', lf.SIZE)}</original_size>"
+    )
     meta = f"<meta><task><id>5</id>{size}<labels>{labels}</labels></task></meta>"
     head = '<?xml version="1.0" encoding="utf-8"?>\n<annotations>\n  <version>1.1</version>'
     return f"{head}\n  {meta}\n{body}</annotations>\n"
