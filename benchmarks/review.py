@@ -3,7 +3,8 @@
 python -m benchmarks.review DATA --set dota_tiles [--choose doubtful random none] [train's options]
 
 A round is `refine`, a review of 5% of the boxes, `train` on the result, and `refine --workdir`,
-all on the set's training split. DATA is as for `benchmarks.refine`.
+all on the set's training split, and scored on all its classes.
+DATA is as for `benchmarks.refine`.
 """
 
 import argparse
@@ -80,7 +81,7 @@ def main() -> None:
     args, training = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
         work = args.keep or Path(scratch)
-        row = refine.rows(args.data, True, work / "scenes")[args.set]()
+        row = refine.rows(args.data, True, work / "scenes")[args.set]()._replace(name=args.set)
         write_horizontal(row, given := work / "given")
         bghr("refine", "--data", given, "--out", plain := work / "plain")
         assert np.allclose(Proposals.read(plain).hboxes, row.column("hboxes"), atol=1e-3)
