@@ -6,15 +6,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bghr_jax import geometry
+from bghr_jax import geometry, refining
 from bghr_jax.commands import main
 from bghr_jax.data.output.decisions import DECISIONS, Decision
 from bghr_jax.data.output.proposals import PROPOSALS
-from bghr_jax.data.reading import read_dataset
+from bghr_jax.data.reading import distinct_samples, read_dataset
 from bghr_jax.errors import InputError
 from bghr_jax.geometry.overlap import host_iou
 from bghr_jax.reviewing.label_files import reviewing
 from bghr_jax.reviewing.session import Change, Filter, Session
+from tests.data.label_files import lay_out
+from tests.data.tool_exports import EXPORTS
 
 
 def refine(*options):
@@ -23,7 +25,7 @@ def refine(*options):
 
 def exact_boxes(folder="out"):
     """Those that `train` would take for a person's."""
-    objects = [s.objects for split in read_dataset(folder).splits.values() for s in split]
+    objects = [s.objects for s in distinct_samples(read_dataset(folder).splits.values())]
     return geometry.quad_to_box(np.concatenate([o.quads[o.exact] for o in objects]))
 
 
@@ -84,6 +86,35 @@ def test_a_second_refine_keeps_decisions_through_changes_to_the_set(out, capsys)
     assert_exact(decided)
     with reviewing(out) as (session, _):
         assert (session.proposals.boxes[0] == first_proposal).all()
+        undo_all(session)
+    assert_exact([])
+
+
+@pytest.mark.parametrize("export", EXPORTS, ids=lambda export: export.__name__)
+def test_decisions_reach_each_tools_own_files(export, tmp_path, monkeypatch):
+    def search(samples, *_):
+        for index, sample in enumerate(samples):
+            boxes = geometry.hbox_to_box(sample.objects.hboxes) + np.array([0, 0, 0, 0, 0.1])
+            yield {index: refining.Refined(boxes, np.where(sample.objects.ignore, 0, 0.6))}
+
+    monkeypatch.setattr(refining, "learn_classes", lambda *_, **__: {})
+    monkeypatch.setattr(refining, "stream_samples", search)
+    monkeypatch.chdir(tmp_path)
+    lay_out(
+        Path("set"), export(np.array([[10.0, 10, 50, 30], [70, 20, 90, 60], [120, 9, 160, 50]]))
+    )
+    assert refine() == 0
+    with reviewing(Path("out")) as (session, _):
+        boxes = session.sheet(Filter(), 9).boxes[1:]  # with a mask last, if the format has them
+        shapes = [
+            tuple(shape) for shape in (session.proposals.boxes[boxes] * [1, 1, 1, 0.8, 3]).tolist()
+        ]
+        decided = (Decision("corrected", shape) for shape in shapes)
+        session.decide(Change(box, None, one) for box, one in zip(boxes, decided, strict=True))
+    assert_exact(shapes)
+    assert refine() == 0
+    assert_exact(shapes)
+    with reviewing(Path("out")) as (session, _):
         undo_all(session)
     assert_exact([])
 

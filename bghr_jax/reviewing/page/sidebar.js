@@ -19,7 +19,7 @@ const rows = [["All classes", "transparent"], ...set.classes].map(([name, colour
 });
 let listing = false;
 
-/** Filters by the next class in the table, or the last. */
+/** Filters by the next class in the table, or the previous. */
 export function stepClass(by) {
   const labels = rows.filter((row) => !row.hidden).map((row) => row.label);
   return filterBy({ label: labels.at((labels.indexOf(work.sheet.filter.label) + by) % labels.length) });
@@ -47,7 +47,7 @@ function drawOutlook({ curve: steps, range: [low, high], found }) {
   $("#curve-end").textContent = bad ? `after ${roughly(end)} more` : "";
   const half = counted(Number(boxesToFind(curve, 0.5).toPrecision(2)), "box", "boxes");
   const advice = bad < 0.5 ? "This is a good place to stop." : `Half of them are in the next ${half}.`;
-  $("#advice").textContent = found ? `${advice} You have fixed ${number(found)}.` : advice;
+  $("#advice").textContent = found ? `${advice} You have found ${number(found)}.` : advice;
 }
 
 function drawClasses({ classes: { open, skipped, reviewed, bad } }) {
