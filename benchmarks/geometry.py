@@ -45,29 +45,22 @@ def candidates(scene: Callable, rng: np.random.Generator, count: int) -> np.ndar
     return jittered(rng, rng.permutation(scene(rng, count // 10).repeat(10, axis=0)))
 
 
-def our_iou(a: np.ndarray, b: np.ndarray, all_pairs: bool) -> Job:
-    import jax
-
+def our_iou(a: np.ndarray, b: np.ndarray) -> Job:
     from bghr_jax.geometry import rotated_iou
 
-    iou = jax.jit(lambda a, b: rotated_iou(a[:, None] if all_pairs else a, b))
-    a, b = jax.device_put((a, b))
-    return Job(lambda: iou(a, b).block_until_ready())
+    return Job(lambda: rotated_iou(a[:, None], b).block_until_ready())
 
 
-def peer_iou(a: np.ndarray, b: np.ndarray, all_pairs: bool) -> Job:
+def peer_iou(a: np.ndarray, b: np.ndarray, parallel: bool = False) -> Job:
     import powerboxes
 
     a, b = _in_degrees(a), _in_degrees(b)
-    if all_pairs:
-        return Job(lambda: powerboxes.parallel_rotated_iou_distance(a, b), lambda d: 1 - d)
+    distance = getattr(powerboxes, "parallel_" * parallel + "rotated_iou_distance")
+    return Job(lambda: distance(a, b), lambda d: 1 - d)
 
-    def diagonals() -> list[np.ndarray]:
-        """It has no aligned mode, and this is the fastest way round."""
-        blocks = zip(a.reshape(-1, 32, 5), b.reshape(-1, 32, 5), strict=True)
-        return [powerboxes.rotated_iou_distance(*pair).diagonal().copy() for pair in blocks]
 
-    return Job(diagonals, lambda distances: 1 - np.concatenate(distances))
+def parallel_peer_iou(a: np.ndarray, b: np.ndarray) -> Job:
+    return peer_iou(a, b, parallel=True)
 
 
 def our_nms(boxes: np.ndarray, scores: np.ndarray) -> Job:
@@ -94,13 +87,15 @@ def rows(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     python = timing.python_with("powerboxes", args.peer_python)
     environment = timing.ON_CPU | timing.TUNED_ALLOCATOR
 
-    def compare(work: str, ours: Callable, peer: Callable, limit: float, **inputs: object) -> None:
+    def compare(work: str, ours: Callable, peers: list, limit: float, **inputs: object) -> None:
+        """The peer is given the faster of its ways."""
         measure = functools.partial(timing.measure, inputs=inputs, environment=environment)
-        mine, theirs = measure(ours), measure(peer, python=python) if python else None
-        timing.report(work, mine, theirs, "powerboxes", limit)
+        mine, theirs = measure(ours), [measure(peer, python=python) for peer in peers if python]
+        best = min(theirs, key=lambda result: result.median, default=None)
+        timing.report(work, mine, best, "powerboxes", limit)
 
-    def iou(work: str, a: np.ndarray, b: np.ndarray, all_pairs: bool) -> Row:
-        return lambda: compare(work, our_iou, peer_iou, 1e-4, a=a, b=b, all_pairs=all_pairs)
+    def iou(work: str, a: np.ndarray, b: np.ndarray) -> Row:
+        return lambda: compare(work, our_iou, [peer_iou, parallel_peer_iou], 1e-4, a=a, b=b)
 
     def nms(scene: Callable, count: int) -> None:
         work = f"NMS, {count:,} boxes, ten to an object, {scene.__name__}"
@@ -108,7 +103,7 @@ def rows(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
             rng = np.random.default_rng(seed)
             boxes, scores = candidates(scene, rng, count), rng.uniform(0.05, 1, count)
             try:
-                return compare(work, our_nms, peer_nms, 0, boxes=boxes, scores=scores)
+                return compare(work, our_nms, [peer_nms], 0, boxes=boxes, scores=scores)
             except CalledProcessError as error:
                 if peer_nms.__name__ not in error.cmd[-1]:
                     raise
@@ -117,10 +112,11 @@ def rows(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
 
     if "iou" in args.rows:
         rng = np.random.default_rng(0)
-        a = rng.permutation(parked(rng, 1_000_000))
-        yield iou("IoU, 1,000,000 aligned pairs", a, jittered(rng, a), False)
+        for scene, count in ((mixed, 500), (mixed, 2000), (parked, 2000)):
+            a = rng.permutation(scene(rng, count)).astype(np.float32)
+            yield iou(f"IoU, {count:,} x {count:,}, {scene.__name__}", a, jittered(rng, a))
         a, b = (pile(rng, 2000).astype(np.float32) for _ in range(2))
-        yield iou("IoU, a pile of 2,000 x 2,000", a, b, True)
+        yield iou("IoU, a pile of 2,000 x 2,000", a, b)
     if "nms" in args.rows:
         yield from (functools.partial(nms, parked, count) for count in (2_000, 20_000, 200_000))
         yield from (functools.partial(nms, scene, 200_000) for scene in (mixed, pile))

@@ -1,24 +1,34 @@
 """Exact rotated IoU, compiled. `overlap.py` has the maths."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
 from jaxtyping import Array, Float
 
-from bghr_jax.geometry.boxes import divide_or_zero
+from bghr_jax.geometry.boxes import as_floats, divide_or_zero
 from bghr_jax.geometry.compiled import jit_on_floats
 from bghr_jax.geometry.overlap import (
     Frame,
     Point,
     corners_in,
     edges_of,
+    frames_iou,
     iou_from,
     signed_shared_area,
 )
+from bghr_jax.geometry.pairs import near_pairs
+
+_MANY_PAIRS = 1 << 16  # fewer are measured sooner than the near ones are found
+_FEW_NEAR = 0.03  # of the pairs; one that is found costs 30 times as much
+_BATCH = 1 << 12  # pairs that stay in cache
+_ALIGNMENT = 64  # bytes; JAX takes such an array without a copy
 
 _shared_area = jax.custom_jvp(signed_shared_area)
 
 
-@jit_on_floats
 def rotated_iou(
     a: Float[Array, "*#batch 5"], b: Float[Array, "*#batch 5"]
 ) -> Float[Array, "*batch"]:
@@ -26,6 +36,42 @@ def rotated_iou(
 
     Leading axes broadcast, so `rotated_iou(a[:, None], b)` is the matrix of all pairs.
     """
+    if _is_large_matrix(a, b) and (matrix := _scattered_iou(a, b)) is not None:
+        return jax.device_put(matrix, may_alias=True)
+    return _every_iou(a, b)
+
+
+def _is_large_matrix(a: Any, b: Any) -> bool:
+    """Of many boxes against many others, whose values are at hand on a CPU."""
+    if not all(isinstance(x, np.ndarray | jax.Array) and not isinstance(x, Tracer) for x in (a, b)):
+        return False
+    is_matrix = a.shape[1:] == (1, 5) and b.shape[-1:] == (5,) and b.shape[:-2] in ((), (1,))
+    return is_matrix and a.size * b.size >= 25 * _MANY_PAIRS and jax.default_backend() == "cpu"
+
+
+def _scattered_iou(
+    a: Float[Array, "n 1 5"], b: Float[Array, "*#one m 5"]
+) -> Float[np.ndarray, "n m"] | None:
+    """Measures only the pairs that are near each other; None if those are many."""
+    boxes = np.concatenate([as_floats(np.asarray(x)).reshape(-1, 5) for x in (a, b)])
+    dtype = jax.dtypes.canonicalize_dtype(np.promote_types(boxes.dtype, np.float32))
+    if not np.isfinite(boxes := boxes.astype(dtype)).all():
+        return None
+    frames, size = np.array(Frame.of(boxes)), len(a) * b.shape[-2]
+    if (pairs := near_pairs(Frame(*frames).hulls, len(a), _FEW_NEAR * size)) is None:
+        return None
+    memory = np.zeros(size + _ALIGNMENT, dtype)
+    matrix = memory[-memory.ctypes.data % _ALIGNMENT // dtype.itemsize :][:size].reshape(len(a), -1)
+    for start in range(0, len(pairs[0]), _BATCH):
+        i, j = (rows[start : start + _BATCH] for rows in pairs)
+        matrix[i, j] = frames_iou(Frame(*frames.take(i, 1)), Frame(*frames.take(len(a) + j, 1)))
+    return matrix
+
+
+@jit_on_floats
+def _every_iou(
+    a: Float[Array, "*#batch 5"], b: Float[Array, "*#batch 5"]
+) -> Float[Array, "*batch"]:
     box, other = Frame.of(a), Frame.of(b)
     shared = _shared_area(corners_in(box, other), box.half_w, box.half_h)
     return iou_from(shared, box.area, other.area)

@@ -14,13 +14,7 @@ from jaxtyping import Bool, Float, Int
 
 from bghr_jax.errors import InputError
 from bghr_jax.geometry.boxes import Array
-from bghr_jax.geometry.overlap import (
-    Frame,
-    corners_in,
-    iou_from,
-    shared_area_bound,
-    signed_shared_area,
-)
+from bghr_jax.geometry.overlap import Frame, frames_iou, shared_area_bound
 from bghr_jax.geometry.pairs import pair_batches
 
 Ranks = Int[np.ndarray, " k"]  # boxes by their place in the order of falling score
@@ -73,7 +67,7 @@ def _greedy(
     frames: Float[np.ndarray, "6 n"], labels: Int[np.ndarray, " n"], threshold: float
 ) -> Bool[np.ndarray, " n"]:
     """The keep mask of boxes that are sorted best first."""
-    hulls, places = _hulls(Frame(*frames)), _places(Frame(*frames), labels)
+    hulls, places = Frame(*frames).hulls, _places(Frame(*frames), labels)
     # A box has at most 2 / ratio of its area in a hull that is `ratio` times shorter than its own.
     size_ratio = 2 / threshold if threshold else math.inf
     standing = np.ones(len(labels), bool)
@@ -101,12 +95,6 @@ def _greedy(
         edges, leads[new] = np.concatenate(found, axis=1), True
         standing = _standing(edges, leads) & ~gone
     return standing
-
-
-def _hulls(box: Frame) -> Float[np.ndarray, "4 n"]:
-    x, y = box.x.astype(np.float64), box.y.astype(np.float64)
-    dx, dy = box.reach(box.cos, box.sin)
-    return np.stack([x - dx, y - dy, x + dx, y + dy])
 
 
 def _places(box: Frame, labels: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
@@ -138,8 +126,7 @@ def _overlaps(frames: Float[np.ndarray, "6 n"], pairs: Edges, threshold: float) 
     if not len(possible):
         return pairs[:, :0]
     fields = fields.take(possible, axis=2)
-    a, b = Frame(*fields[:, 0]), Frame(*fields[:, 1])
-    iou = iou_from(signed_shared_area(corners_in(a, b), a.half_w, a.half_h), a.area, b.area)
+    iou = frames_iou(Frame(*fields[:, 0]), Frame(*fields[:, 1]))
     return pairs.take(possible[iou > threshold], axis=1)
 
 

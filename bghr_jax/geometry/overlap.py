@@ -37,6 +37,13 @@ class Frame(NamedTuple):
     def area(self) -> Values:
         return 4 * self.half_w * self.half_h
 
+    @property
+    def hulls(self) -> Float[np.ndarray, "4 *batch"]:
+        """In NumPy's float64, so that rounding cannot part two that touch."""
+        x, y = self.x.astype(np.float64), self.y.astype(np.float64)
+        dx, dy = self.reach(self.cos, self.sin)
+        return np.stack([x - dx, y - dy, x + dx, y + dy])
+
     def turn(self, x: Values, y: Values) -> Point:
         """A vector, in this frame's axes."""
         return self.cos * x + self.sin * y, self.cos * y - self.sin * x
@@ -100,6 +107,10 @@ def host_iou(a: Float[np.ndarray, "n 5"], b: Float[np.ndarray, "#n 5"]) -> Float
     """What `rotated_iou` gives, without JAX."""
     p, q = Frame.of(a), Frame.of(b)
     return iou_from(signed_shared_area(corners_in(p, q), p.half_w, p.half_h), p.area, q.area)
+
+
+def frames_iou(a: Frame, b: Frame) -> Values:
+    return iou_from(signed_shared_area(corners_in(a, b), a.half_w, a.half_h), a.area, b.area)
 
 
 def shared_area_bound(a: Frame, b: Frame) -> Values:

@@ -1,6 +1,8 @@
 """Find which horizontal boxes touch, without trying every pair. NumPy only."""
 
+import functools
 import math
+import operator
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,6 +12,7 @@ Indices = Int[np.ndarray, " pairs"]
 
 _LEVEL_RATIO = 3  # boxes within this factor in size share a grid
 _DEEPEST_LEVEL = 12
+_BANDS = 255
 _BATCH = 1 << 13  # candidate pairs handled at once: bounds memory, and stays in cache
 
 
@@ -32,6 +35,35 @@ def overlapping_pairs(
     )
     i, j = np.concatenate([np.zeros((2, 0), int), *batches], axis=1)
     return rows_a[i], rows_b[j]
+
+
+def near_pairs(
+    hboxes: Float[np.ndarray, "4 all"], count: int, most: float
+) -> tuple[Indices, Indices] | None:
+    """Each of the first `count` hboxes with each of the rest that it touches or nearly does.
+
+    None if that is over `most` pairs. It takes a bit for every pair, and for thousands of boxes is
+    the faster way: a table gives, as a row of bits, the boxes that reach past each band of an axis.
+    """
+    low = hboxes[:2].min(axis=1, keepdims=True)
+    extent = hboxes[2:].max(axis=1, keepdims=True) - low + 1e-30
+    starts, ends = ((hboxes.reshape(2, 2, -1) - low) * (_BANDS / extent)).astype(int)
+    # Ends are counted from the far side, so that all four tests are of one form.
+    edges = np.concatenate([starts, _BANDS - ends])[:, count:]
+    limits = np.concatenate([ends, _BANDS - starts])[:, :count]
+    others = np.arange(edges.shape[1])
+    tables = np.zeros((4, _BANDS + 1, len(others) // 64 + 1), "<i8")
+    for table, edge in zip(tables, edges, strict=True):
+        np.add.at(table.ravel(), edge * table.shape[1] + (others >> 6), 1 << (others & 63))
+    np.bitwise_or.accumulate(tables, axis=1, out=tables)
+    rows = (table.take(limit, axis=0) for table, limit in zip(tables, limits, strict=True))
+    near = functools.reduce(operator.iand, rows)
+    places = np.flatnonzero(near != 0)
+    words = near.take(places).view(np.uint8)
+    if np.bitwise_count(words).sum() > most:
+        return None
+    bits = np.flatnonzero(np.unpackbits(words, bitorder="little").view(bool))
+    return np.divmod(places[bits >> 6] << 6 | bits & 63, 64 * near.shape[1])
 
 
 def pair_batches(

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from bghr_jax import geometry
+from bghr_jax.geometry import iou
 from bghr_jax.geometry.overlap import polygon_intersection
 from tests.geometry import oracle
 
@@ -141,3 +142,24 @@ def test_polygon_intersection(case):
     areas = geometry.polygon_area(a) + geometry.polygon_area(b)
     for shared in polygon_intersection(a, b), polygon_intersection(b, a):
         np.testing.assert_allclose(shared, iou * areas / (1 + iou), atol=1e-8)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
+def test_a_large_matrix_of_scattered_boxes_is_what_jit_gives(dtype, monkeypatch):
+    a = times(random_boxes(2, 300), 0.3, 0.3)
+    a[:4, 2:4] = (0, 5), (-40, 9), (3000, 2), (1, 1)
+    a, b = a.astype(dtype), np.vstack([jitter(a), a[:21]]).astype(dtype)
+    expected = jax.jit(geometry.rotated_iou)(a[:, None], b)
+    monkeypatch.setattr(iou, "_every_iou", None)  # most pairs are not measured
+    for others in (b, b[None], jnp.asarray(b)):
+        found = geometry.rotated_iou(a[:, None], others)
+        assert isinstance(found, jax.Array) and found.dtype == expected.dtype
+        np.testing.assert_allclose(found, expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("odd", [np.nan, 1e30])
+def test_one_odd_box_leaves_the_rest_of_a_large_matrix_alone(odd):
+    a = times(random_boxes(2, 300), 0.3, 0.3)
+    expected = geometry.rotated_iou(a[:, None], a)[1:, 1:]
+    a[0, 0] = odd
+    np.testing.assert_allclose(geometry.rotated_iou(a[:, None], a)[1:, 1:], expected, atol=2e-5)
