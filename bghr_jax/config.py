@@ -68,6 +68,9 @@ class DetectConfig:
     mirror: bool = False  # test-time augmentation by a flip, which doubles the time
     nms_iou: float = 0.1  # the IoU above which NMS suppresses a box
     most_boxes: int = 2000  # the most boxes that a tile keeps
+    # Without GroupNorm, tiles grow up to this side where that means fewer pixels to look at.
+    # `candidates` and `most_boxes` grow with them.
+    largest_tile: int | None = None
     # Box voting by those that NMS suppressed: their weighted mean, or a particle swarm's box of
     # highest weighted IoU with them.
     refine: Literal["none", "average", "swarm"] = "none"
@@ -159,7 +162,7 @@ def check(config: Config) -> None:
         "tiling.size tiling.fit augment.crop augment.zoom network.width network.levels "
         "method.reach train.batch_size train.accumulate train.epochs train.steps "
         "train.learning_rate train.clip_norm train.checkpoint_seconds "
-        "detect.candidates detect.corrected_share detect.most_boxes"
+        "detect.candidates detect.corrected_share detect.most_boxes detect.largest_tile"
     )
     rules = {
         f"{name} must be above 0": flat[name] is None or flat[name] > 0 for name in positive.split()

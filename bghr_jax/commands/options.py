@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import json
 import re
 import sys
@@ -161,7 +162,7 @@ def detector_from(args: argparse.Namespace) -> "Detector":
             "repeat its `bghr train` command to finish it",
             file=sys.stderr,
         )
-    return detector.with_settings(overrides_from(args))
+    return dataclasses.replace(detector, keeps_programs=True).with_settings(overrides_from(args))
 
 
 def _newest_run() -> Path:

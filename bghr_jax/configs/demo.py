@@ -24,5 +24,6 @@ def get_config() -> Config:
         "train.steps": 1200,
         "train.learning_rate": 2e-3,
         "train.reseed_at": (),
+        "detect.largest_tile": None,
     }
     return override(small.get_config(), changes)

@@ -44,6 +44,7 @@ def get_config() -> Config:
         "train.validations": 2,
         "detect.confident": 0.45,
         "detect.mirror": True,
+        "detect.largest_tile": 1024,
         "detect.nms_iou": 0.35,
         "detect.refine": "average",
         "auto": AUTOMATIC.split(),

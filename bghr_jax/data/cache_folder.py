@@ -19,8 +19,8 @@ from bghr_jax.data import files
 from bghr_jax.data.atomic import staged
 from bghr_jax.errors import InputError
 
-COMPILED = "compiled"
-_KINDS = ("tiles", "scenes", "tfds")
+COMPILED, PROGRAMS = "compiled", "programs"
+_KINDS = ("tiles", "scenes", "tfds", PROGRAMS)
 _OURS = re.compile(r"[0-9a-f]{16,}(\.unfinished)?")  # BGHR_CACHE may name a folder with other files
 _DEFAULT_GIB = "20"
 

@@ -1,8 +1,10 @@
 """A detector as one file for another runtime: tiles or whole images go in, and boxes come out."""
 
 import dataclasses
+import functools
 import importlib.util
 import json
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from bghr_jax.config import Config, override
+from bghr_jax.config import override
 from bghr_jax.data.images import resize, stretch
 from bghr_jax.data.images.decoding import Size
 from bghr_jax.data.tiles import Tile, least_sides
@@ -48,9 +50,8 @@ def to_onnx(detector: Detector, size: Size | None = None, nms: bool = True) -> b
     batch, *sizes = jax.export.symbolic_shape(
         ",".join(["batch", *names]), constraints=[f"{name} >= {VOTERS}" for name in names]
     )
-    settings = _in_float32(detector), detector.classes
-    core = FreeShapes(*settings, iter(sizes)) if nms else FixedShapes(*settings)
-    function, image = _function(detector, core, size, nms), _input(detector, batch, size)
+    form = functools.partial(FreeShapes, sizes=iter(sizes)) if nms else FixedShapes
+    function, image = _function(detector, form, size, nms), _input(detector, batch, size)
     model = Graph(RULES).to_model(function, {"image": image})
     facts = {name: json.dumps(fact) for name, fact in _facts(detector, size, nms).items()}
     onnx.helper.set_model_props(model, facts)
@@ -59,7 +60,7 @@ def to_onnx(detector: Detector, size: Size | None = None, nms: bool = True) -> b
 
 def to_stablehlo(detector: Detector, size: Size | None = None, nms: bool = True) -> bytes:
     """What `jax.export.deserialize` reads. The output `facts` holds the facts as JSON."""
-    detect = _function(detector, TileDetector(_in_float32(detector), detector.classes), size, nms)
+    detect = _function(detector, TileDetector, size, nms)
     facts = json.dumps(_facts(detector, size, nms)).encode()
 
     def bghr(image: Array) -> dict[str, Any]:
@@ -69,24 +70,25 @@ def to_stablehlo(detector: Detector, size: Size | None = None, nms: bool = True)
     return bytes(export(_input(detector, *jax.export.symbolic_shape("batch"), size)).serialize())
 
 
-def _in_float32(detector: Detector) -> Config:
-    return override(detector.config, {"network.precision": "float32"})
-
-
 def _function(
-    detector: Detector, core: TileDetector, size: Size | None, nms: bool
+    detector: Detector, form: Callable[..., TileDetector], size: Size | None, nms: bool
 ) -> Callable[[Array], Found]:
     low, high = np.array([detector.scaling.low, detector.scaling.high], np.float32)
     tiles = _one_tile_for_each_scale(detector, size) if size else []
 
+    def core_for(canvas: tuple[int, ...]) -> TileDetector:
+        config = override(detector.tile_detector(canvas).config, {"network.precision": "float32"})
+        return form(config, detector.classes)
+
     def detect(pixels: Pixels) -> Found:
+        core = core_for(pixels.shape[1:3])
         with portable_convolutions(True):
             found = core.propose(detector.variables, pixels)
         return core.suppress(found) if nms else core.finished(found)
 
     def at_scale(pixels: Pixels, tile: Tile, least: float) -> Found:
         shape = tile.size[::-1]
-        room = [(0, side) for side in np.subtract(detector.canvas(*shape), shape).tolist()]
+        room = [(0, side) for side in np.subtract(detector.canvas(tile), shape).tolist()]
         found = detect(
             jnp.pad(_resized(pixels, shape) - _PADDING, [(0, 0), *room, (0, 0)]) + _PADDING
         )
@@ -101,7 +103,8 @@ def _function(
             return detect(pixels)
         shortest = least_sides(tiles, detector.config.tiling)
         found = joined([at_scale(pixels, *pair) for pair in zip(tiles, shortest, strict=True)])
-        return core.nms(found) if nms and len(tiles) > 1 else found
+        largest = max(map(detector.canvas, tiles), key=math.prod)
+        return core_for(largest).nms(found) if nms and len(tiles) > 1 else found
 
     return function
 

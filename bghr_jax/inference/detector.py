@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import operator
 import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -27,10 +28,12 @@ from bghr_jax.data.tiles import Tile, tiles_of
 from bghr_jax.errors import InputError
 from bghr_jax.inference.candidates import Found
 from bghr_jax.inference.merging import CREDIBLE, merge
+from bghr_jax.inference.programs import call_kept
 from bghr_jax.inference.tile_detector import TileDetector
 from bghr_jax.models import Variables
 from bghr_jax.models.network import MEAN_COLOUR
 from bghr_jax.ops import xla
+from bghr_jax.supervision.methods import is_built_in
 
 Image = Path | str | np.ndarray
 Shape = tuple[int, ...]
@@ -56,6 +59,7 @@ class Detector:
     classes: tuple[str, ...]
     scaling: PixelScaling
     variables: Variables = dataclasses.field(repr=False)
+    keeps_programs: bool = False  # in the cache folder, as the commands do
 
     def with_settings(self, changes: Mapping[str, Any]) -> Self:
         """The same weights with other `detect.*` or `tiling.*` settings, or other `data.bands`."""
@@ -99,7 +103,7 @@ class Detector:
 
     def stream(
         self,
-        images: Sequence[Image],
+        images: Iterable[Image],
         min_score: float | None = None,
         on_progress: Callable[[float], object] = lambda images: None,
         on_error: Callable[[int, Exception], object] | None = None,
@@ -120,23 +124,22 @@ class Detector:
 
     def _pieces(
         self,
-        images: Sequence[Image],
+        images: Iterable[Image],
         layouts: dict[int, tuple[tuple[int, int], int]],
         on_error: Callable[[int, Exception], object] | None,
     ) -> Iterator[_Piece]:
-        def cut(index: int) -> Iterator[_Piece]:
-            with open_image(images[index], self.scaling) as raster:
+        def cut(index: int, image: Image) -> Iterator[_Piece]:
+            with open_image(image, self.scaling) as raster:
                 tiles = self.tiles(raster.size)
                 layouts[index] = raster.size, len(tiles)
                 for tile in tiles:
-                    canvas = self.canvas(*tile.size[::-1])
-                    yield _Piece(index, tile, pad_to(raster.read(*tile), canvas))
+                    yield _Piece(index, tile, pad_to(raster.read(*tile), self.canvas(tile)))
 
-        def start(index: int) -> tuple[list[_Piece], Iterator[_Piece]]:
-            pieces = cut(index)
+        def start(numbered: tuple[int, Image]) -> tuple[list[_Piece], Iterator[_Piece]]:
+            pieces = cut(*numbered)
             return list(itertools.islice(pieces, _TILES_READ_AHEAD)), pieces
 
-        for index, started in enumerate(_ahead(start, range(len(images)), _THREADS)):
+        for index, started in enumerate(_ahead(start, enumerate(images), _THREADS)):
             try:
                 for pieces in started.result():
                     yield from pieces
@@ -146,19 +149,45 @@ class Detector:
                 on_error(index, error)
 
     def tiles(self, size: tuple[int, int]) -> list[Tile]:
-        """Of an image of this width and height."""
-        return tiles_of(size, self.config.tiling)
-
-    def canvas(self, height: int, width: int) -> Shape:
-        """The height and width that a tile is padded to.
-
-        GroupNorm's statistics include the padding, so with it tiles are padded in full.
-        """
+        """Of an image of this width and height: at each scale, those with the fewest pixels."""
         tiling = self.config.tiling
-        shapes = [tuple(32 * math.ceil(tiling.size * n / 256) for n in c) for c in _CANVASES]
-        shapes += [tiling.usual_tile[::-1]] if tiling.usual_tile else []
-        shapes = [(tiling.size,) * 2] if self.config.network.group_norm else shapes
-        return min(((h, w) for h, w in shapes if h >= height and w >= width), key=math.prod)
+        sides = [h for h, w in self._canvases if h == w > tiling.size]
+
+        def best(scale: float) -> list[Tile]:
+            tilings = (
+                dataclasses.replace(tiling, size=s, scales=(scale,)) for s in (tiling.size, *sides)
+            )
+            options = (tiles_of(size, option) for option in tilings)
+            return min(options, key=lambda tiles: len(tiles) * math.prod(self.canvas(tiles[0])))
+
+        return [tile for scale in tiling.scales for tile in best(scale)]
+
+    def canvas(self, tile: Tile) -> Shape:
+        """The height and width that a tile is padded to."""
+        width, height = tile.size
+        return min(((h, w) for h, w in self._canvases if h >= height and w >= width), key=math.prod)
+
+    @functools.cached_property
+    def _canvases(self) -> list[Shape]:
+        """GroupNorm's statistics include the padding, so with it tiles are padded in full."""
+        tiling = self.config.tiling
+        if self.config.network.group_norm:
+            return [(tiling.size, tiling.size)]
+        larger = [c for c in _shares(self.config.detect.largest_tile or 0) if max(c) > tiling.size]
+        return (
+            _shares(tiling.size) + larger + ([tiling.usual_tile[::-1]] if tiling.usual_tile else [])
+        )
+
+    def tile_detector(self, canvas: Shape) -> TileDetector:
+        """With room for boxes by the canvas's area, and no setting that does not bear on a tile."""
+        config, detect = self.config, self.config.detect
+        room = math.ceil(canvas[0] * canvas[1] / config.tiling.size**2)
+        detect = dataclasses.replace(
+            detect, candidates=room * detect.candidates, most_boxes=room * detect.most_boxes
+        )
+        return TileDetector(
+            Config(network=config.network, method=config.method, detect=detect), self.classes
+        )
 
     def _run(self, pieces: Iterable[_Piece]) -> Generator[tuple[_Piece, Detections]]:
         """While one batch is on the device, the next is sent and the one before is unpacked.
@@ -166,14 +195,15 @@ class Detector:
         Threads wait for the batches, because Ctrl-C reaches only the main one. A batch that nobody
         waited for would still be running when JAX frees its code at exit, and crash the process.
         """
-        detector, turn = TileDetector(self.config, self.classes), threading.Lock()
+        turn, keep = threading.Lock(), self.keeps_programs and is_built_in(self.config.method)
         free: set[Shape] = set()  # compiled for a CPU, whose cores one tile does not keep busy
 
         def detect(batch: tuple[list[_Piece], int]) -> Iterable[tuple[_Piece, Detections]]:
             pieces, size = batch
             shape, tiles = pieces[0].canvas.shape, jax.device_put([p.canvas for p in pieces])
+            tiles += tiles[:1] * (size - len(tiles))
             with contextlib.nullcontext() if shape in free else turn:
-                found = _detect(detector, self.variables, tiles + tiles[:1] * (size - len(tiles)))
+                found = _detect(self.tile_detector(shape), self.variables, tiles, keep)
             if _on_cpu():
                 free.add(shape)
             return zip(pieces, map(Detections, *jax.device_get(found)), strict=False)
@@ -194,11 +224,21 @@ def _on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def _shares(side: int) -> list[Shape]:
+    return [tuple(32 * math.ceil(side * n / 256) for n in canvas) for canvas in _CANVASES]
+
+
 def _detect(
-    detector: TileDetector, variables: Variables, tiles: Sequence[UInt8[Array, "h w 3"]]
+    detector: TileDetector,
+    variables: Variables,
+    tiles: Sequence[UInt8[Array, "h w 3"]],
+    keep_programs: bool,
 ) -> Found:
-    found = _propose(detector, variables, tiles)
-    return _suppress(detector, _trimmed(jax.device_get(found)) if _on_cpu() else found)
+    if not _on_cpu():
+        return _suppress(detector, _propose(detector, variables, tiles))
+    call = call_kept if keep_programs else operator.call
+    found = jax.device_get(call(_propose, detector, variables, tiles))
+    return call(_suppress, detector, _trimmed(found))
 
 
 _suppress = jax.jit(TileDetector.suppress, static_argnums=0)

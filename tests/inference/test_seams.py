@@ -30,7 +30,7 @@ def paint(boxes, size=SIZE):
     return image
 
 
-def see(_, variables, tiles):
+def see(_, variables, tiles, keep_programs):
     """A box round what shows of each object. Small pieces score best, which misleads plain NMS."""
     boxes, scores = np.zeros((len(tiles), 255, 5)), np.zeros((len(tiles), 255))
     for index, tile in enumerate(map(np.asarray, tiles)):
@@ -129,6 +129,23 @@ def shapes(request, detector, monkeypatch):
 def test_a_lone_frame_is_padded_to_neither_a_tile_nor_a_batch(detector, shapes, size, canvas):
     detector.with_settings({"tiling.size": 1024}).predict(paint([(50, 50, 30, 20, 0)], size))
     assert shapes == [(1, *canvas, 3)]
+
+
+@pytest.mark.parametrize(
+    ("size", "canvases"),
+    [((500, 500), [(512, 512)]), ((900, 300), [(320, 512)] * 2), ((200, 200), [(256, 256)])],
+)
+def test_tiles_grow_where_that_saves_pixels(detector, shapes, size, canvases):
+    boxes = [(x, 100, 40, 20, 1) for x in range(40, size[0] - 40, 50)]
+    growing = detector.with_settings({"detect.largest_tile": 512})
+    assert_one_box_each(growing.predict(paint(boxes, size)), boxes)
+    assert [shape[1:3] for shape in shapes] == canvases
+
+
+def test_a_larger_tile_has_room_for_more_boxes(detector):
+    usual, larger = (detector.tile_detector((n, n)).config.detect for n in (256, 512))
+    assert usual == CONFIG.detect
+    assert (larger.candidates, larger.most_boxes) == (4 * usual.candidates, 4 * usual.most_boxes)
 
 
 def test_mixed_sizes_share_a_few_shapes_and_keep_their_own_boxes(detector, shapes):

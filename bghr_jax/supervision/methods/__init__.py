@@ -17,6 +17,10 @@ def method_names() -> list[str]:
     return sorted(_own_modules() | _added_modules())
 
 
+def is_built_in(config: MethodConfig) -> bool:
+    return config.name in _own_modules()
+
+
 def build_method(config: MethodConfig) -> Method:
     module = _own_modules().get(config.name) or _added_modules().get(config.name)
     if module is None:
