@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Generator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from bghr_jax import runs
 from bghr_jax.data import files
@@ -14,21 +15,41 @@ from bghr_jax.data.output.destination import Destination
 from bghr_jax.data.output.detections import Maker, ResultWriter, detections_to_objects
 from bghr_jax.data.output.progress import recipe
 from bghr_jax.data.records import Detections, Sample
+from bghr_jax.data.videos import is_video
 from bghr_jax.errors import InputError
+from bghr_jax.inference.crops import CropWriter
 from bghr_jax.inference.detector import Detector
 from bghr_jax.report import draw
 
 _LARGEST_PICTURE = 4096
 
 
-def find_inputs(paths: Sequence[Path], out: Path) -> dict[str, Path]:
-    """The images by name, without any that an earlier call drew."""
+class Inputs(NamedTuple):
+    """By their names in the output."""
+
+    images: dict[str, Path]
+    videos: dict[str, Path]
+    passed_over: list[Path]  # videos in folders of images
+
+
+def find_inputs(paths: Sequence[Path], out: Path) -> Inputs:
+    """A folder stands for its images, or else its videos, but for any that an earlier call drew."""
     drawn = set(map(files.absolute, ledger.products(out / ledger.DETECTIONS)))
+    held = {path: list(files.walk(path)) if path.is_dir() else [path] for path in paths}
+    has_images = {path: any(map(files.is_image, inside)) for path, inside in held.items()}
+    videos = {
+        path: [p for p in inside if is_video(p) and p.exists()] for path, inside in held.items()
+    }
+    named = [v for path in held if not has_images[path] for v in map(files.absolute, videos[path])]
+    named = [video for video in dict.fromkeys(named) if video not in drawn]
+    others = [path for path in held if has_images[path] or not videos[path]]
     # A shell's `*` matches the output folder too, once it is there.
-    wanted = [p for p in paths if p.resolve() != out.resolve() or _holds_images(p)] or paths
-    if images := find_images(wanted, skip=drawn):
-        return images
-    raise InputError(f"{paths[0]}: is only what an earlier call drew; give the original images")
+    wanted = [p for p in others if p.resolve() != out.resolve() or has_images[p]]
+    images = find_images(wanted if wanted or named else others, skip=drawn)
+    if not (images or named):
+        raise InputError(f"{paths[0]}: is only what an earlier call drew; give the original images")
+    passed_over = [v for path in others for v in videos[path] if files.absolute(v) not in named]
+    return Inputs(images, dict(zip(files.unique_names(named), named, strict=True)), passed_over)
 
 
 def predict_files(
@@ -40,11 +61,12 @@ def predict_files(
     pictures: bool,
     on_progress: Callable[[float], object],
     workdir: Path | None = None,
+    crops: bool = False,
 ) -> tuple[list[Sample], list[str]]:
     """The images that were done, and a message for each that was not.
 
-    A picture of earlier results is drawn again, with or without `pictures`. `workdir` is the
-    detector's, and is noted for scoring.
+    Earlier pictures and crops are made again, with or without `pictures` and `crops`. `workdir` is
+    the detector's, and is noted for scoring.
     """
     if min_score is None:  # Task 1 files are for scoring, where every box counts
         min_score = 0 if format == "task1" else detector.config.detect.confident
@@ -62,6 +84,7 @@ def predict_files(
     stream = detect(detector, wanted, min_score, destination, on_progress, problems.__setitem__)
     with destination, contextlib.closing(stream):
         writer.start()
+        cutter = CropWriter(destination, detector, settings, crops)
         for name, found in stream:
             image, picture = {name: images[name]}, _picture_name(name)
             size = read_header(images[name]).size
@@ -71,6 +94,7 @@ def predict_files(
                 if name in drawn and not destination.holds(picture, image, settings):
                     destination.write(picture, _picture(detector, sample, found), image, settings)
                 done[name] = sample
+                cutter.write(name, images[name], found, image)
             except InputError as error:  # such as boxes that cannot be placed on the globe
                 problems[name] = error
         samples = [done[name] for name in images if name in done]
@@ -102,10 +126,6 @@ def detect(
         for index, found in stream:
             destination.progress.put(new[index], recipes[new[index]], found)
             yield new[index], found
-
-
-def _holds_images(folder: Path) -> bool:
-    return not folder.is_dir() or any(map(files.is_image, files.walk(folder)))
 
 
 def _off_the_map(images: Mapping[str, Path]) -> dict[str, Exception]:

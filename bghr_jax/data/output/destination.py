@@ -92,9 +92,10 @@ class Destination:
         images: Mapping[str, Path] = {},
         recipe: str = "",
     ) -> None:
-        """Writes text, bytes, or a copy of one of our images. `images` are whose results it is."""
+        """Writes text, bytes, or a copy of a file. `images` are whose results it is."""
         data = files.encode(content) if isinstance(content, str) else content
-        checksum = self.origins[data].digest if isinstance(data, Path) else digest(data)
+        known = self.origins.get(data) if isinstance(data, Path) else None
+        checksum = known.digest if known else digest(data)
         self.folder.mkdir(parents=True, exist_ok=True)
         entry = Entry(checksum, recipe, self._named(images))
         if self.ledger.current(name) != entry:
