@@ -93,7 +93,17 @@ def maker_trained_on(
 def held_out(
     samples: Sequence[Sample], seen: Bool[np.ndarray, " images"]
 ) -> tuple[list[int], str | None]:
-    """Which of the images to score, and a warning if the run was trained on any of them."""
+    """Which of the images to score, and a warning of whatever the scores do not show."""
+    kept, caveat = _unseen(samples, seen)
+    if ours := sum(int(np.isfinite(samples[index].objects.confidence).sum()) for index in kept):
+        fact = f"{ours:,} of the labels to score against are `refine`'s and unconfirmed"
+        caveat = f"{fact}, so the scores show agreement with it.{f' Also, {caveat}' * bool(caveat)}"
+    return kept, caveat
+
+
+def _unseen(
+    samples: Sequence[Sample], seen: Bool[np.ndarray, " images"]
+) -> tuple[list[int], str | None]:
     everything, unseen = list(range(len(samples))), np.flatnonzero(~seen).tolist()
     if not seen.any():
         return everything, None

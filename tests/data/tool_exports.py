@@ -42,6 +42,7 @@ def _voc(hboxes, rest):
         "JPEGImages/a.jpg": None,
         "Annotations/a.xml": f'<?xml version="1.0"?>\n<!-- first -->\n{text}\n',
         "ImageSets/Main/train.txt": "a\n",
+        "SegmentationClass/a.png": None,
         "labelmap.txt": "ship:0,0,0::\n",
     }
 

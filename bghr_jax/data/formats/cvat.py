@@ -25,6 +25,8 @@ _DECLARED = {
 
 def is_cvat(file: Path) -> bool:
     """Judged by its start, since there may be thousands of stray VOC files to pass over."""
+    if file.suffix.lower() != ".xml" or not file.is_file():
+        return False
     with file.open("rb") as opened:
         return b"<annotations" in opened.read(1024).replace(b"\0", b"")
 

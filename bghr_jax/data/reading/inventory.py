@@ -14,6 +14,7 @@ _LABEL_SUFFIXES = (".txt", ".xml", ".json")
 _LABEL_FOLDERS = ("annotations", "labels", "labeltxt")  # whose images lie one folder up
 _CLASS_LISTS = ("classes.txt", "labels.txt", "obj.names", "_darknet.labels", "data.yaml")
 _SIDE_FILE = re.compile(r"(readme|licen[cs]e).*|.*\.(md|ya?ml|data|aux\.xml|msk|[a-z]{2}w)", re.I)
+_MASK_FOLDERS = {"SegmentationClass", "SegmentationObject"}  # VOC's
 _NOT_COPIED = re.compile(r"task[12]_.*|.*\.(cache|html|jsonl|zip|ovr)", re.I)
 _PUBLIC_SETS = {
     "dota": "Get DOTA-v1.0 from https://captain-whu.github.io/DOTA/dataset.html and unpack it as "
@@ -157,7 +158,10 @@ def _sort(paths: list[Path], found: Survey) -> None:
         elif suffix == ".txt" and _is_list(path):
             if _is_split_list(path):
                 found.lists.setdefault(layout.split_name(path.stem), []).append(path)
-        elif suffix in files.IMAGE_SUFFIXES or _NOT_COPIED.fullmatch(name):
+        elif suffix in files.IMAGE_SUFFIXES:
+            if _MASK_FOLDERS.isdisjoint(path.parts):
+                continue
+        elif _NOT_COPIED.fullmatch(name):
             continue
         elif not _SIDE_FILE.fullmatch(name):
             (found.labels if suffix in _LABEL_SUFFIXES else found.strays).append(path)

@@ -79,7 +79,7 @@ def read_collections(
 
     json_files = [file for file in candidates if file.suffix.lower() == ".json"]
     json_files = [f for f in json_files if not f.name.startswith(_OTHER_TASKS)] or json_files
-    xml_files = [f for f in candidates if f.suffix.lower() == ".xml" and cvat.is_cvat(f)]
+    xml_files = list(filter(cvat.is_cvat, candidates))
     classes: dict[str, None] = {}
     found: dict[str, dict[Path, Annotation]] = {}
     headings: set[str] = set()
