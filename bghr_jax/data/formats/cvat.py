@@ -28,7 +28,8 @@ def is_cvat(file: Path) -> bool:
     if file.suffix.lower() != ".xml" or not file.is_file():
         return False
     with file.open("rb") as opened:
-        return b"<annotations" in opened.read(1024).replace(b"\0", b"")
+        start = opened.read(1024).replace(b"\0", b"")
+    return b"<annotations" in start if start else file.stem == "annotations"
 
 
 def read(file: Path, findings: Findings) -> Collection:

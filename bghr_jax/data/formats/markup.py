@@ -15,7 +15,7 @@ from bghr_jax.data.formats.shapes import Shape
 from bghr_jax.errors import InputError
 
 _OBJECT_TAGS = {"object", "HRSC_Object", "image", "box", "polygon", "ellipse", "mask"}
-_PROLOG = re.compile(rb"(?:\s|<\?.*?\?>|<!--.*?-->|<![^-][^>]*>)*+", re.DOTALL)
+_PROLOG = re.compile(rb"(?:\s|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^[>]*>)*+", re.DOTALL)
 _OTHER_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf-8)""", re.IGNORECASE)
 
 

@@ -40,7 +40,7 @@ def as_drawn(sample: Sample, result: Result) -> Bool[np.ndarray, " n"]:
     rows = objects.exact & (confidence == 1)
     if rows.any():
         own = boxes.box_to_quad(boxes.quad_to_box(objects.quads[rows]))
-        rows[rows] = marks.coincide(own, boxes.box_to_quad(found[rows]), 0.01)
+        rows[rows] = marks.coincide(own, boxes.box_to_quad(found[rows]), 0.05)
     return rows
 
 
