@@ -183,11 +183,11 @@ def test_text_rows_are_known_in_any_order_and_rounded(tmp_path):
     sample = labelled(out / "train")
     assert sample.objects.exact.tolist() == [False, True, False, False]
     np.testing.assert_allclose(sample.objects.hboxes[[0, 2, 3]], hboxes[[4, 0, 1]])
-    with Destination(out, ledger.LABELS) as destination:
-        labels.save_labels([(sample, (quad_to_box(quads), np.array([1, 0, 0, 0])))], destination)
-    assert labelled(out).objects.exact.tolist() == [True, True, False, False]
-    with pytest.raises(InputError, match="changed since"):  # it is still the person's file
-        write_labels(read_dataset(tmp_path / "in"), out, "dota")
+    before = snapshot(out)
+    with pytest.raises(InputError, match="changed since"):
+        result = quad_to_box(quads), np.ones(4)
+        labels.save_labels([(sample, result)], Destination(out, ledger.LABELS))
+    assert snapshot(out) == before
 
 
 @pytest.mark.parametrize("name", lf.FORMATS)
@@ -205,7 +205,7 @@ def test_a_persons_labels_are_untouched_unless_all_are_refined(tmp_path, name):
 
 @pytest.mark.parametrize(("turned", "exact"), [(1, 1), (7, 7), (8, 10)])
 def test_an_upright_box_is_exact_only_where_its_class_is_nearly_all_turned(tmp_path, turned, exact):
-    ships = [lf.QUADS[0]] * turned + [lf.QUADS[1]] * (10 - turned)
+    ships = [lf.QUADS[0]] * turned + [np.add(lf.QUADS[1], np.eye(4, 2) / 10)] * (10 - turned)
     rows = "".join(f"{lf.joined(quad)} ship 0\n" for quad in ships) + lf.DOTA.splitlines()[1]
     tree = {f"{split}/images/a.png": None for split in ("train", "val")}
     tree |= {"train/labelTxt/a.txt": rows, "val/labelTxt/a.txt": lf.DOTA * 50}
@@ -290,3 +290,69 @@ def test_a_copy_in_any_layout_stands_alone(tmp_path, tree, data, options):
         assert (sample.objects.confidence == 0.625).all()
     if data.endswith(".yaml"):
         assert yaml.safe_load((tmp_path / "out/data.yaml").read_text())["x"] == [False]
+
+
+def read_edited(tmp_path, export, old, new):
+    tree = export(np.array(lf.HBOXES))
+    [name] = (name for name, text in tree.items() if text)
+    assert old in tree[name]
+    return labelled(lay_out(tmp_path, tree | {name: tree[name].replace(old, new, 1)})).objects
+
+
+@pytest.mark.parametrize(
+    ("export", "old", "new", "row", "box"),
+    [
+        (tools.cvat, 'z_order="2"', 'rotation="330"', 0, (55, 40, 70, 60, -np.pi / 6)),
+        (
+            tools.cvat,
+            "<tag ",
+            '<ellipse label="ship" cx="9" cy="8" rx="4" ry="2" rotation="90"/><tag ',
+            2,
+            (9, 8, 4, 8, 0),
+        ),
+        (
+            tools.cvat,
+            "<tag ",
+            '<mask label="ship" rle="9, 27" left="5" top="6" width="9" height="4"/><tag ',
+            2,
+            (9.5, 8.5, 9, 3, 0),
+        ),
+        (tools.label_studio, '"rotation": 0', '"rotation": 90', 0, (-10, 45, 60, 70, 0)),
+        (
+            tools.label_studio_min,
+            '"width": 35.0, "height": 60.0',
+            '"radiusX": 5, "radiusY": 5',
+            0,
+            (20, 10, 20, 10, 0),
+        ),
+    ],
+)
+def test_each_tools_shapes(tmp_path, export, old, new, row, box):
+    assert same_boxes(read_edited(tmp_path, export, old, new).outlines[row:], np.array([box]))
+
+
+@pytest.mark.parametrize(
+    ("export", "old", "new", "message"),
+    [
+        (tools.cvat, 'xtl="20"', "", r"annotations.xml:\d+: <box> has no `xtl`"),
+        (tools.cvat, "10,80;", "10;", "three or more, as x,y"),
+        (tools.cvat, 'width="200"', 'width="400"', "declares 400 x 100"),
+        (tools.cvat, 'name="hull"', 'name="bghr_boxes"', "'wood' is not a number"),
+        (tools.cvat_video, 'frame="3"', 'frame="8"', "found no image 'frame_000008'"),
+        (tools.label_studio, '"width": 35.0', '"width": -1', "region r0: .* negative side"),
+        (tools.label_studio, '"to_name": "image"', '"to_name": "b"', "several images"),
+        (tools.label_studio, "b.png", "b.mp4", r"\[0\]: the task's `data` names no image"),
+        (tools.label_studio, '"result": [], "was', '"result": 1, "x', "lists of objects"),
+    ],
+)
+def test_a_bad_export_is_refused_by_its_cause(tmp_path, export, old, new, message):
+    with pytest.raises(InputError, match=message):
+        read_edited(tmp_path, export, old, new)
+
+
+def test_scores_against_our_own_boxes_come_with_a_caveat(tmp_path):
+    from bghr_jax.inference.evaluation import held_out
+
+    *_, out = upgraded(tmp_path, tools.dota)
+    assert held_out([labelled(tmp_path / "in")], np.array([False])) == ([0], None)
+    assert "5 of the labels" in held_out([labelled(out)], np.array([False]))[1]

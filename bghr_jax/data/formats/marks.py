@@ -72,18 +72,9 @@ def from_listed(texts: object) -> Float[np.ndarray, "n 13"]:
 
 
 def updated(texts: Sequence[str], edits: Mapping[int, Edit]) -> list[str]:
-    """An image's marks in `FILE` after some edits, though a tool may have reordered its objects."""
-    texts = [*texts, *[""] * (max(edits, default=-1) + 1 - len(texts))]
-    rows = {_label_in(text): row for row, text in enumerate(texts) if text}
-    for row, edit in edits.items():
-        label = _label_in(edit.mark)
-        place = (
-            row
-            if _label_in(texts[row]) == label
-            else rows.get(label, len(texts) if texts[row] else row)
-        )
-        texts[place : place + 1] = [edit.mark]
-    return texts
+    """An image's marks in `FILE`, after some edits."""
+    by_row = dict(enumerate(texts)) | {row: edit.mark for row, edit in edits.items()}
+    return [by_row.get(row, "") for row in range(max(by_row, default=-1) + 1)]
 
 
 def from_attributes(attributes: object) -> list[float] | None:
@@ -97,7 +88,3 @@ def attach(record: dict[str, Any], key: str, edit: Edit) -> None:
     """Adds the attributes to those under `key`, unless something else is kept there."""
     if isinstance(present := record.get(key) or {}, dict):
         record[key] = present | edit.attributes
-
-
-def _label_in(text: str) -> tuple[str, ...]:
-    return tuple(text.split()[1:5])

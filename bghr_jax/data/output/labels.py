@@ -2,14 +2,14 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
 import numpy as np
 
 from bghr_jax.data import files
-from bghr_jax.data.atomic import Journal, write_whole
+from bghr_jax.data.atomic import Journal
 from bghr_jax.data.formats import coco, dota, marks, yolo
 from bghr_jax.data.formats.marks import Edit
 from bghr_jax.data.output import editing
@@ -17,6 +17,7 @@ from bghr_jax.data.output.destination import Destination, check_outside
 from bghr_jax.data.output.editing import Result
 from bghr_jax.data.output.placing import SAME, Places
 from bghr_jax.data.records import Dataset, Sample, Source
+from bghr_jax.geometry.boxes import hbox_to_box
 
 LABEL_FORMATS = ("dota", "yolo-obb", "coco")  # those that any labels can be converted to
 
@@ -59,39 +60,13 @@ def write_labels(
     `finished` gives each image of the data set once, with its result, as it is ready.
     """
     places, journal = Places(dataset, format), Journal(destination.folder / marks.FILE)
-    members, homes, firsts = collections.defaultdict(dict), collections.defaultdict(set), {}
-    for sample in (sample for split in dataset.splits.values() for sample in split):
-        firsts.setdefault(sample.image, sample)
-        if name := places.label_file(sample):
-            members[name].setdefault(sample.image, sample)
-            homes[sample.image].add(name)
-    results, written = collections.defaultdict(dict), {}
-    for image, result in finished:
-        first = firsts[image]
-        destination.write(places.images[image], image, {first.name: image})
-        for name in sorted(homes[image]):
-            # A second file for the image gets the same boxes, if it has the same labels.
-            sample = members[name][image]
-            same, count = (
-                np.array_equal(sample.objects.hboxes, first.objects.hboxes),
-                len(sample.objects),
-            )
-            results[name][image] = (
-                sample,
-                result if same else (np.zeros((count, 5)), np.zeros(count)),
-            )
-            if len(results[name]) == len(members[name]):
-                ordered = list(map(results.pop(name).get, members[name]))
-                content, edits = (
-                    _edited(ordered)
-                    if format == SAME
-                    else _converted(ordered, dataset, format, places)
-                )
-                for key, by_row in edits.items():  # first, or the boxes would seem a person's
-                    written[key := marks.key(name, key)] = marks.updated([], by_row)
-                    if journal.items.get(key) != written[key]:
-                        journal.add(key, written[key])
-                destination.write(name, content)
+    written = {}
+    for name, results in _whole_files(dataset, finished, destination, places):
+        content, edits = (
+            _edited(results) if format == SAME else _converted(results, dataset, format, places)
+        )
+        written |= _note(journal, name, edits, {})
+        destination.write(name, content)
     for name, file in places.copies.items():
         destination.write(name, file.read_bytes())
     for name, text in places.descriptions.items():
@@ -107,20 +82,53 @@ def save_labels(changed: Iterable[tuple[Sample, Result]], destination: Destinati
         if (source := sample.source) and (edits := editing.edits_of(sample, result, source.format)):
             by_file[source._replace(key="", orientation=1)][source.key] = sample, edits
     for source, changes in by_file.items():
-        name, content = source.file.relative_to(folder).as_posix(), editing.rewrite(source, changes)
-        for image, (_, edits) in changes.items():
-            key = marks.key(name, image)
-            journal.add(key, marks.updated(journal.items.get(key) or [], edits))
-        if destination.ledger.current(name):
-            destination.write(name, content)
-        else:  # it holds a person's own corrections, so it stays theirs
-            write_whole(source.file, content)
+        destination.check([name := source.file.relative_to(folder).as_posix()])
+        _note(journal, name, {key: edits for key, (_, edits) in changes.items()}, journal.items)
+        destination.write(name, editing.rewrite(source, changes))
 
 
 def rows_of(sample: Sample, classes: Sequence[str], format: str) -> str:
     if format == "dota":
         return dota.to_text(sample.objects, classes)
     return yolo.to_text(sample.objects, sample.size)
+
+
+def _whole_files(
+    dataset: Dataset,
+    finished: Iterable[tuple[Path, Result]],
+    destination: Destination,
+    places: Places,
+) -> Iterator[tuple[str, list[tuple[Sample, Result]]]]:
+    """Copies each image as it comes, and gives each label file once all its images have come."""
+    members, homes, firsts = collections.defaultdict(dict), collections.defaultdict(set), {}
+    for sample in (sample for split in dataset.splits.values() for sample in split):
+        firsts.setdefault(sample.image, sample)
+        if name := places.label_file(sample):
+            members[name].setdefault(sample.image, sample)
+            homes[sample.image].add(name)
+    results = collections.defaultdict(dict)
+    for image, result in finished:
+        destination.write(places.images[image], image, {firsts[image].name: image})
+        for name in sorted(homes[image]):
+            # A second file for the image gets the same boxes, if it has the same labels.
+            hboxes = members[name][image].objects.hboxes
+            same = np.array_equal(hboxes, firsts[image].objects.hboxes)
+            results[name][image] = result if same else (hbox_to_box(hboxes), np.zeros(len(hboxes)))
+            if len(results[name]) == len(members[name]):
+                ready = results.pop(name)
+                yield name, [(sample, ready[image]) for image, sample in members[name].items()]
+
+
+def _note(
+    journal: Journal, name: str, edits: _Edits, earlier: Mapping[str, list[str]]
+) -> dict[str, list[str]]:
+    """Marks go down before their file does, so that no kill leaves boxes that seem a person's."""
+    by_key = {marks.key(name, image): by_row for image, by_row in edits.items()}
+    noted = {key: marks.updated(earlier.get(key, []), by_row) for key, by_row in by_key.items()}
+    for key, texts in noted.items():
+        if journal.items.get(key) != texts:
+            journal.add(key, texts)
+    return noted
 
 
 def _edited(results: Sequence[tuple[Sample, Result]]) -> tuple[bytes, _Edits]:

@@ -36,16 +36,13 @@ class Places:
         return list(dict.fromkeys(names))
 
     def label_file(self, sample: Sample) -> str | None:
-        return self._labels.get(sample.image) or (
-            sample.source and self._labels[sample.source.file]
-        )
+        own = self._labels.get(sample.source.file) if sample.source else None
+        return own or self._labels.get(sample.image)
 
     def held_out(self) -> list[Path] | None:
         """The images that stand in for a `val` split, if the set has nothing to validate on."""
-        val, own = (
-            _train_and_val(self._splits).get("val", []),
-            map(self._splits.get, ("val", "test")),
-        )
+        val = _train_and_val(self._splits).get("val", [])
+        own = self._splits.get("val"), self._splits.get("test")
         return None if self._names is None or (val and val in own) else val
 
     @functools.cached_property

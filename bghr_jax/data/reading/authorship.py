@@ -15,7 +15,7 @@ from bghr_jax.geometry import boxes
 
 type Marks = Float[np.ndarray, "n 13"]
 
-_UPRIGHT = 1e-3  # pixels
+_UPRIGHT = 0.11  # pixels by which rounding may leave a side askew
 _SAME_OBJECT = 0.3  # the IoU of a moved box's hull with its horizontal label
 _TURNED_SHARE = 0.8
 _ALL_DRAWN = ("dior-r", "hrsc", "ssdd")  # formats that have no horizontal stand-ins
@@ -53,7 +53,7 @@ def mark_unturned(split: Sequence[Annotation]) -> None:
         np.concatenate([getattr(annotation.objects, column) for annotation in split])
         for column in ("labels", "quads", "confidence", "unturned")
     )
-    is_turned = turned(quads)
+    is_turned = turned(quads, _UPRIGHT)
     by_person = np.bincount(labels, is_turned & np.isnan(confidence))
     unfinished = (by_person < _TURNED_SHARE * np.bincount(labels))[labels]
     doubtful = ~np.isnan(quads[:, 0, 0]) & ~is_turned & (unturned | unfinished)
@@ -67,8 +67,8 @@ def is_all_drawn(annotation: Annotation) -> bool:
     return annotation.format.endswith(_ALL_DRAWN)
 
 
-def turned(quads: Float[np.ndarray, "n 4 2"]) -> Bool[np.ndarray, " n"]:
-    long = np.abs(quads - quads[:, [1, 2, 3, 0]]) > _UPRIGHT
+def turned(quads: Float[np.ndarray, "n 4 2"], by: float) -> Bool[np.ndarray, " n"]:
+    long = np.abs(quads - quads[:, [1, 2, 3, 0]]) > by
     return (long[..., 0] & long[..., 1]).any(axis=1)
 
 

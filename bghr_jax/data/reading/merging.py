@@ -23,6 +23,7 @@ _SPLIT_WORD = re.compile(
 )
 _DOTA_VERSION = re.compile(r".*/(?:labeltxt|dota)[-_]v(\d\.\d)", re.IGNORECASE)
 _LEAST_OVERLAP = 0.1  # a box that hugs a thin object can be far smaller than the rotated hull
+_UPRIGHT = 1e-3  # pixels
 
 
 def one_for_each_image(
@@ -63,7 +64,7 @@ def settle_rotation(annotations: Iterable[Annotation]) -> bool:
     drawn = [a for a in annotations if len(a.objects)]
     if any(is_all_drawn(annotation) or annotation.marks is not None for annotation in drawn):
         return True
-    if drawn and turned(np.concatenate([a.objects.quads for a in drawn])).any():
+    if drawn and turned(np.concatenate([a.objects.quads for a in drawn]), _UPRIGHT).any():
         return True
     for annotation in drawn:
         annotation.objects.quads[:] = np.nan
