@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bghr_jax.commands import process
-from bghr_jax.commands.terminal import Terminal
 from bghr_jax.errors import InputError
 
 if TYPE_CHECKING:
@@ -28,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from bghr_jax.commands.terminal import Terminal
     from bghr_jax.reviewing import server
     from bghr_jax.reviewing.label_files import reviewing
 
