@@ -167,26 +167,21 @@ def grid_searches() -> dict[str, Callable]:
     import jax.numpy as jnp
     from scipy.stats import norm, qmc
 
-    from bghr_jax.refining import cues
     from bghr_jax.refining import search as swarm
-    from bghr_jax.refining.confidence import least_risk
-    from bghr_jax.refining.fitness import Problem
 
-    def search(extra: np.ndarray, patch: Any, model: Any) -> Any:
-        problem = Problem(patch, model, cues.feature_maps(patch))
-        points = jnp.vstack([swarm.GRID, extra])
-        fitness = problem.fitness(points).at[len(swarm.GRID) // 2].add(swarm.UPRIGHT_BONUS)
-        draws = swarm.draw(points, fitness, 2 * swarm.DRAWS)
-        weights = jnp.full(len(draws), 1 / len(draws))
-        return least_risk(problem, draws, weights, fitness[: len(swarm.GRID)], fitness.max())
+    def on_grid(points: np.ndarray) -> Callable:
+        def explore(problem: Any, *_: Any) -> tuple:
+            return jnp.asarray(points), problem.fitness(jnp.asarray(points))
+
+        return functools.partial(swarm.refine_patch, explore=explore)
 
     count = swarm.PARTICLES * (swarm.ITERATIONS + 1)
     line = np.pad(np.linspace(-1, 1, count)[:, None], ((0, 0), (0, 4)))
     even = qmc.Halton(5, seed=0).random(count)
     space = np.column_stack([2 * even[:, 0] - 1, norm.ppf(even[:, 1:]).clip(-3, 3)])
     return {
-        "Finer grid of turns": functools.partial(search, line),
-        "Grid in all five dimensions": functools.partial(search, space),
+        "Finer grid of turns": on_grid(line),
+        "Grid in all five dimensions": on_grid(space),
         "Swarm": swarm.refine_patch,
     }
 

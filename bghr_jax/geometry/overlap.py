@@ -103,10 +103,11 @@ def iou_from(signed_shared: Values, box_area: Values, other_area: Values) -> Val
     return divide_or_zero(shared, box_area + (other_area - shared))
 
 
-def host_iou(a: Float[np.ndarray, "n 5"], b: Float[np.ndarray, "#n 5"]) -> Float[np.ndarray, " n"]:
+def host_iou(a: Float[np.ndarray, "*#n 5"], b: Float[np.ndarray, "*#n 5"]) -> Values:
     """What `rotated_iou` gives, without JAX."""
-    p, q = Frame.of(a), Frame.of(b)
-    return iou_from(signed_shared_area(corners_in(p, q), p.half_w, p.half_h), p.area, q.area)
+    one, other = map(Frame.of, np.broadcast_arrays(a, b))
+    shared = signed_shared_area(corners_in(one, other), one.half_w, one.half_h)
+    return iou_from(shared, one.area, other.area)
 
 
 def frames_iou(a: Frame, b: Frame) -> Values:

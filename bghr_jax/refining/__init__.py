@@ -8,7 +8,7 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Callable, Container, Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,18 +21,19 @@ from bghr_jax.data.records import Sample
 from bghr_jax.errors import InputError
 from bghr_jax.ops import xla
 from bghr_jax.refining import batching, class_priors
-from bghr_jax.refining.confidence import Fit
-from bghr_jax.refining.crops import Patch, cut_patch, to_image
+from bghr_jax.refining.class_priors import Seen
+from bghr_jax.refining.crops import Patch, cut_patch, to_image, to_patch
 from bghr_jax.refining.fitness import ClassModel
-from bghr_jax.refining.search import distinct_fits, refine_patch
-from bghr_jax.refining.verdicts import Steering
+from bghr_jax.refining.runners_up import distinct_boxes
+from bghr_jax.refining.search import Fit, refine_patch
+from bghr_jax.refining.verdicts import Steering, Verdict
 
 Hints = Sequence[Float[np.ndarray, "n 6"]]
 Models = Mapping[int, ClassModel]
 Search = Callable[[Patch, ClassModel], Fit]
 
 _TASK = 512  # labels, roughly, to a thread's task
-_SAMPLE, _CLASS_SAMPLE, _IMAGE_SAMPLE = 3000, 400, 16  # labels that the first pass looks at
+_SAMPLE, _CLASS_SAMPLE, _IMAGE_SAMPLE = 2000, 250, 8  # labels that the first pass looks at
 _THREADS = min((os.cpu_count() or 1) + 1, 8)  # the extra one reads while the others search
 
 
@@ -40,7 +41,7 @@ class Refined(NamedTuple):
     """One rotated box for each of an image's labels, in their order."""
 
     boxes: Float[np.ndarray, "n 5"]
-    confidence: Float[np.ndarray, " n"]  # the IoU to expect; 0 for a label that was passed through
+    confidence: Float[np.ndarray, " n"]  # the IoU to expect; 0 if passed through, 1 if a person's
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +51,12 @@ class _Job:
     labels: Int[np.ndarray, " n"]
     rows: Int[np.ndarray, " m"]  # the labels to work on
     hints: Float[np.ndarray, "n 6"] | None = None
+    drawn: Float[np.ndarray, "n 5"] | None = None  # a person's rotated boxes; NaN for the others
+
+    def only(self, exact: bool) -> "_Job":
+        """With the rows that a person has turned, or with the others."""
+        turned = np.zeros(len(self.rows)) if self.drawn is None else self.drawn[self.rows, 2]
+        return dataclasses.replace(self, rows=self.rows[(turned > 0) == exact])
 
 
 def refine_samples(
@@ -63,6 +70,7 @@ def refine_samples(
 ) -> list[Refined]:
     """A rotated box for every label. Those with no area in the image, or ignored, pass through.
 
+    A person's rotated labels come back as they are, with confidence 1, and teach the search.
     `hints` holds, for each label, a detector's box and its weight from 0 (none) to 1.
     `on_progress` is given the number of images finished since its last call. `search` finds one
     label's box. `models` are those of `learn_classes`, which is called if there are none.
@@ -94,29 +102,30 @@ def learn_classes(
     steering: Steering = Steering(),  # noqa: B008
 ) -> dict[int, ClassModel]:
     """The first pass: what a bounded sample shows about each class that has labels to refine."""
-    xla.take_gpu_memory_as_needed()
-    with ThreadPoolExecutor(1) as pool:
-        sample = _sample_classes(_jobs(samples, hints), scaling)
-        return pool.submit(class_priors.fit_models, sample, steering).result()
+    return _learn(_jobs(samples, hints), scaling, steering)
 
 
 def alternatives(
-    sample: Sample, row: int, scaling: PixelScaling, model: ClassModel | None = None, count: int = 5
+    sample: Sample,
+    row: int,
+    scaling: PixelScaling,
+    model: ClassModel | None = None,
+    count: int = 5,
+    hint: Float[np.ndarray, " 6"] | None = None,
 ) -> Refined:
     """Up to `count` good boxes for one label that are unlike each other, best first."""
-    [job] = _jobs([sample], None)
+    [job] = _jobs([sample], None if hint is None else [np.tile(hint, (len(sample.objects), 1))])
     job = dataclasses.replace(job, rows=job.rows[job.rows == row])
     problems = ((patch, model or ClassModel()) for patch in _patches([job], scaling))
-    for boxes, confidence in batching.stream(distinct_fits, problems):
-        firsts = np.sort(np.unique(boxes, axis=0, return_index=True)[1])[:count]
-        placed = to_image(boxes[firsts], job.hboxes[[row]])
-        return Refined(geometry.canonical(placed), confidence[firsts])
+    for fit in batching.stream(refine_patch, problems):
+        boxes, confidence = distinct_boxes(fit, count)
+        return Refined(geometry.canonical(to_image(boxes, job.hboxes[[row]])), confidence)
     return Refined(np.zeros((0, 5)), np.zeros(0))
 
 
 def has_work(samples: Sequence[Sample]) -> bool:
     """Whether any label would be refined, and not passed through."""
-    return any(len(job.rows) for job in _jobs(samples, None))
+    return any(len(job.only(exact=False).rows) for job in _jobs(samples, None))
 
 
 def refine_boxes(
@@ -143,17 +152,21 @@ def refine_boxes(
 
 def angle_free_classes(samples: Sequence[Sample], scaling: PixelScaling) -> set[int]:
     """The classes whose objects are round, and so have no meaningful angle."""
-    sample = _sample_classes(_jobs(samples, None), scaling)
-    return {c for c, patches in sample.items() if class_priors.is_angle_free(patches)}
+    models = learn_classes(samples, scaling)
+    return {label for label, model in models.items() if model.verdict is Verdict.ROUND}
 
 
 def _jobs(samples: Sequence[Sample], hints: Hints | None) -> list[_Job]:
     jobs = []
     for index, sample in enumerate(samples):
-        hint = None if hints is None else np.asarray(hints[index])
-        hboxes = sample.objects.hboxes.astype(float)
-        rows = np.flatnonzero(_visible(hboxes, sample.size) & ~sample.objects.ignore)
-        jobs.append(_Job(sample.image, hboxes, sample.objects.labels, rows, hint))
+        objects, hint = sample.objects, None if hints is None else np.asarray(hints[index])
+        hboxes, drawn = objects.hboxes.astype(float), None
+        usable = _visible(hboxes, sample.size) & ~objects.ignore
+        if (exact := objects.exact & ~objects.ignore).any():
+            drawn = np.full((len(objects), 5), np.nan)
+            drawn[exact] = geometry.quad_to_box(objects.quads[exact].astype(float))
+            drawn[~(drawn[:, 3] > 0)] = np.nan
+        jobs.append(_Job(sample.image, hboxes, objects.labels, np.flatnonzero(usable), hint, drawn))
     return jobs
 
 
@@ -175,38 +188,44 @@ def _refine(
     """
 
     def run(indices: list[int]) -> dict[int, Refined]:
-        task = [jobs[index] for index in indices]
+        task = [unturned[index] for index in indices]
         classes = (label for job in task for label in job.labels[job.rows])
         problems = zip(_patches(task, scaling), (learnt[c] for c in classes), strict=True)
         fits = batching.stream(search, problems)
-        placed = [_place(job, list(itertools.islice(fits, len(job.rows)))) for job in task]
+        placed = [_place(job, itertools.islice(fits, len(job.rows))) for job in task]
         return {i: result for i, result in zip(indices, placed, strict=True) if i not in done}
 
-    tasks = [task for task in _tasks(jobs) if not all(index in done for index in task)]
+    unturned = [job.only(exact=False) for job in jobs]
+    tasks = [task for task in _tasks(unturned) if not all(index in done for index in task)]
     if not tasks:
         return
     xla.take_gpu_memory_as_needed()
     pool = ThreadPoolExecutor(_THREADS)
     try:
-        # One label is searched at once, so that compiling overlaps the first pass.
-        trial = ((patch, ClassModel()) for patch in itertools.islice(_patches(jobs, scaling), 1))
-        pool.submit(list, batching.stream(search, trial))
-        learnt = (
-            models
-            or pool.submit(
-                class_priors.fit_models, _sample_classes(jobs, scaling), Steering()
-            ).result()
-        )
+        learnt = models or _learn(jobs, scaling, Steering())
         yield from pool.map(run, tasks)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _place(job: _Job, fits: list[Fit]) -> Refined:
+def _learn(jobs: list[_Job], scaling: PixelScaling, steering: Steering) -> dict[int, ClassModel]:
+    xla.take_gpu_memory_as_needed()
+    with ThreadPoolExecutor(_THREADS) as pool:
+        # One label is searched at once, so that compiling overlaps the reading.
+        trial = ((patch, ClassModel()) for patch in itertools.islice(_patches(jobs, scaling), 1))
+        pool.submit(list, batching.stream(refine_patch, trial))
+        sample = _sample_classes(jobs, scaling, pool)
+        return pool.submit(class_priors.fit_models, sample, steering).result()
+
+
+def _place(job: _Job, fits: Iterable[Fit]) -> Refined:
     boxes, confidence = geometry.hbox_to_box(job.hboxes), np.zeros(len(job.hboxes))
-    if fits:
-        found, confidence[job.rows] = zip(*fits, strict=True)
+    if answers := [(fit.box, fit.confidence) for fit in fits]:
+        found, confidence[job.rows] = zip(*answers, strict=True)
         boxes[job.rows] = to_image(np.array(found), job.hboxes[job.rows])
+    if job.drawn is not None:
+        exact = ~np.isnan(job.drawn[:, 0])
+        boxes[exact], confidence[exact] = job.drawn[exact], 1
     return Refined(geometry.canonical(boxes), confidence)
 
 
@@ -223,11 +242,28 @@ def _patches(jobs: Iterable[_Job], scaling: PixelScaling) -> Iterator[Patch]:
             with open_image(job.image, scaling) as raster:
                 for row in job.rows:
                     hint = None if job.hints is None else job.hints[row]
-                    yield cut_patch(raster.read, raster.size, job.hboxes[row], hint)
+                    others = job.hboxes[job.labels == job.labels[row]]
+                    yield cut_patch(raster.read, raster.size, job.hboxes[row], hint, others)
 
 
-def _sample_classes(jobs: list[_Job], scaling: PixelScaling) -> dict[int, Patch]:
-    """Patches of each class: a few from each of some random images, then more from the same."""
+def _sample_classes(jobs: list[_Job], scaling: PixelScaling, pool: Executor) -> dict[int, Seen]:
+    """Some labels of each class, and some more that a person has turned."""
+
+    def cut(job: _Job) -> list[tuple[int, Seen]]:
+        drawn = np.full((len(job.hboxes), 5), np.nan) if job.drawn is None else job.drawn
+        boxes = to_patch(drawn[job.rows], job.hboxes[job.rows])
+        seen = map(Seen, _patches([job], scaling), boxes)
+        return list(zip(job.labels[job.rows].tolist(), seen, strict=True))
+
+    few = [one for exact in (False, True) for one in _choose([job.only(exact) for job in jobs])]
+    sample: dict[int, list[Seen]] = {}
+    for label, seen in itertools.chain.from_iterable(pool.map(cut, few)):
+        sample.setdefault(label, []).append(seen)
+    return {label: batching.stack(sample[label]) for label in sorted(sample)}
+
+
+def _choose(jobs: list[_Job]) -> list[_Job]:
+    """For each class, a few labels from each of some random images, then more from the same."""
     rng = np.random.default_rng(0)
     queues: dict[int, list[tuple[int, int, int, np.ndarray]]] = {}
     for rank, index in enumerate(rng.permutation(len(jobs)).tolist()):
@@ -244,14 +280,4 @@ def _sample_classes(jobs: list[_Job], scaling: PixelScaling) -> dict[int, Patch]
         for _, _, index, rows in sorted(queue)[:wanted]:
             chosen.setdefault(index, []).extend(rows[:wanted])
             wanted = max(wanted - len(rows), 0)
-    few = [dataclasses.replace(jobs[i], rows=np.array(rows, int)) for i, rows in chosen.items()]
-    with ThreadPoolExecutor(_THREADS) as pool:
-        cut = pool.map(lambda job: list(_patches([job], scaling)), few)
-        patches = [
-            (label, patch)
-            for job, own in zip(few, cut, strict=True)
-            for label, patch in zip(job.labels[job.rows], own, strict=True)
-        ]
-    return {
-        label: batching.stack([patch for c, patch in patches if c == label]) for label in queues
-    }
+    return [dataclasses.replace(jobs[i], rows=np.array(rows, int)) for i, rows in chosen.items()]

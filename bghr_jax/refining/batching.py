@@ -32,4 +32,7 @@ def stack(items: Sequence[Any]) -> Any:
 @functools.cache
 def compiled(function: Callable) -> Callable:
     """The function of a batch of labels. Less optimising shortens the compiling, at no cost."""
-    return jax.jit(jax.vmap(function), compiler_options={"xla_backend_optimization_level": 1})
+    return jax.jit(
+        lambda *batch: jax.lax.map(lambda one: function(*one), batch),
+        compiler_options={"xla_backend_optimization_level": 1},
+    )

@@ -11,6 +11,7 @@ from bghr_jax.geometry.boxes import Array
 
 SIDE = 64  # of a patch, in pixels
 CONTEXT = 1.35  # a patch's side over its label's longer side
+NEIGHBOURS = 4
 BLUR = 0.7  # in the pixels of the patch or of the image, whichever are larger
 
 Reader = Callable[..., UInt8[np.ndarray, "h w 3"]]
@@ -25,6 +26,7 @@ class Patch(NamedTuple):
     image: Float[Array, "*n 4"]  # the whole image, as an hbox
     cut: Float[Array, "*n 4"]  # 1 for each side of the label that lies on the image's border
     hint: Float[Array, "*n 3"]  # a detector's log aspect ratio, angle and weight
+    neighbours: Float[Array, "*n k 3"]  # the places of labels like this one, and how alike they are
 
 
 def _scale(hboxes: Float[np.ndarray, "*n 4"]) -> Float[np.ndarray, "*n"]:
@@ -44,8 +46,12 @@ def cut_patch(
     image_size: tuple[int, int],
     hbox: Float[np.ndarray, " 4"],
     hint: Float[np.ndarray, " 6"] | None = None,
+    others: Float[np.ndarray, "n 4"] | None = None,
 ) -> Patch:
-    """The patch of a label that overlaps its image; `read(window, size)` supplies the pixels."""
+    """The patch of a label that overlaps its image; `read(window, size)` supplies the pixels.
+
+    `others` are the image's labels of the same class; this one may be among them.
+    """
     scale, centre = _scale(hbox), (hbox[:2] + hbox[2:]) / 2
     corner, shrink = centre - scale * SIDE / 2, max(int(scale), 1)  # whole factors are quick
     low = np.maximum(np.floor(corner) - 2, 0)
@@ -60,13 +66,39 @@ def cut_patch(
     pixels = cv2.warpAffine(pixels, matrix, (SIDE, SIDE), None, flags, cv2.BORDER_REPLICATE)
     image = np.concatenate([-centre, image_size - centre])
     label = (hbox[2:] - hbox[:2]) / scale
-    return Patch(pixels, scale, label, image / scale, cut_sides(hbox, image_size), _shape_of(hint))
+    neighbours = _neighbours(hbox, hbox[None] if others is None else others) / (scale, scale, 1)
+    cut = cut_sides(hbox, image_size)
+    return Patch(pixels, scale, label, image / scale, cut, _shape_of(hint), neighbours)
+
+
+def _neighbours(
+    hbox: Float[np.ndarray, " 4"], others: Float[np.ndarray, "n 4"]
+) -> Float[np.ndarray, "k 3"]:
+    """Of the labels that overlap this one. One in the same place is the same object again."""
+    others = others[(others[:, 0] < hbox[2]) & (others[:, 2] > hbox[0])]
+    size, moves = hbox[2:] - hbox[:2], others - hbox
+    offsets, growth = (moves[:, :2] + moves[:, 2:]) / 2, (moves[:, 2:] - moves[:, :2]) / size
+    distance = abs(offsets / size).max(axis=1)
+    likeness = np.exp(-(growth**2).sum(axis=1) / 0.2**2) * (distance > 0.03)
+    rows = np.argsort(likeness * (distance - 1))[:NEIGHBOURS]
+    found = np.zeros((NEIGHBOURS, 3))
+    found[: len(rows)] = np.column_stack([offsets[rows], likeness[rows]])
+    return found
 
 
 def _shape_of(hint: Float[np.ndarray, " 6"] | None) -> Float[np.ndarray, " 3"]:
     if hint is None or not np.isfinite(hint).all() or hint[[2, 3, 5]].min() <= 0:
         return np.zeros(3)
     return np.array([np.log(hint[2] / hint[3]), hint[4], hint[5]])
+
+
+def to_patch(
+    boxes: Float[np.ndarray, "*n 5"], hboxes: Float[np.ndarray, "*n 4"]
+) -> Float[np.ndarray, "*n 5"]:
+    """Undoes `to_image`."""
+    scale, centre = _scale(hboxes)[..., None], (hboxes[..., :2] + hboxes[..., 2:]) / 2
+    parts = [(boxes[..., :2] - centre) / scale, boxes[..., 2:4] / scale, boxes[..., 4:]]
+    return np.concatenate(parts, axis=-1)
 
 
 def to_image(

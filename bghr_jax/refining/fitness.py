@@ -7,26 +7,31 @@ import numpy as np
 from jaxtyping import Float
 
 from bghr_jax.geometry.boxes import Array, namespace
-from bghr_jax.refining import cues
+from bghr_jax.geometry.family import box_at
+from bghr_jax.refining import network
 from bghr_jax.refining.crops import Patch
-from bghr_jax.refining.family import box_at
 from bghr_jax.refining.verdicts import Verdict
 
 LOG_ASPECTS = np.linspace(0, 3, 31, dtype=np.float32)  # where a class's prior is tabulated
-HINT_STRENGTH = 7.0  # of a detector's box at weight 1, against the image
+TILTS = np.linspace(0, np.pi / 4, 10, dtype=np.float32)  # from the nearer of the image's axes
+HINT_STRENGTH = 3.0  # of a detector's box at weight 1, against the image
+SHARPNESS = 3.0  # the network spreads its odds over near misses, which the swarm must tell apart
 _HINT_TOLERANCE = 0.1  # the divergence from a hint at which its pull starts to fade
-_HIDDEN = 0.04  # how far a box may run on past the image's border: one deviation, in label sizes
+_HIDDEN = 0.07  # how far a box runs on past the image's border, in label sizes, at one deviation
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
+_CROWDING, _TOUCHING = 12.0, 0.1  # log odds for overlapping neighbours; the overlap that is free
 
 
 class ClassModel(NamedTuple):
     """What the labels and pixels of one class have shown about it."""
 
-    weights: Float[Array, " cues"] = cues.GENERIC_WEIGHTS
-    aspect_prior: Float[Array, " aspects"] = -0.15 * LOG_ASPECTS**2  # log odds
-    roundness: Float[Array, ""] = 1.0  # see `family`
+    aspect_prior: Float[Array, " aspects"] = 0 * LOG_ASPECTS  # log odds
+    tilt_prior: Float[Array, " tilts"] = 0 * TILTS
+    upright: Float[Array, ""] = 0.05  # the chance that a label is right as it is
+    roundness: Float[Array, ""] = 1.0  # see `geometry.family`
+    padding: Float[Array, ""] = 0.0  # image pixels by which a box is larger than its label implies
     noise: Float[Array, ""] = 0.01  # in a label's sides, as a share of its size
-    caution: Float[Array, ""] = 0.0  # the lead in fitness that a box needs over its label
+    caution: Float[Array, ""] = 0.0  # the IoU that a box must be expected to gain over its label
     decision: Float[Array, ""] = 0.0  # the verdict, as an array can hold it
 
     @property
@@ -34,19 +39,49 @@ class ClassModel(NamedTuple):
         return Verdict(int(self.decision))
 
 
-def prior(
-    boxes: Float[Array, "*n 5"], aspect_prior: Float[Array, " aspects"], hint: Float[Array, "*#n 3"]
-) -> Float[Array, "*n"]:
+def prior(boxes: Float[Array, "*n k 5"], patch: Patch, model: ClassModel) -> Float[Array, "*n k"]:
     """The log odds of each box before the image is seen. Takes NumPy arrays too."""
+    log_aspect, tilt = shape_of(boxes)
+    whole = 1 - 0.7 * patch.cut.max(axis=-1, keepdims=True)  # a piece can have any shape
+    usual = whole * (tents(log_aspect, LOG_ASPECTS) @ model.aspect_prior)
+    usual += tents(tilt, TILTS) @ model.tilt_prior
+    return usual - _from_hint(log_aspect, boxes[..., 4], patch.hint) - _crowding(boxes, patch)
+
+
+def shape_of(boxes: Float[Array, "*n 5"]) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
+    """Each box's log aspect ratio and tilt."""
+    xp, angle = namespace(boxes), boxes[..., 4]
+    tilt = abs(angle - xp.round(angle / (np.pi / 2)) * (np.pi / 2))
+    return xp.log(boxes[..., 2] / boxes[..., 3]), tilt
+
+
+def tents(values: Float[Array, "*n"], knots: Float[np.ndarray, " k"]) -> Float[Array, "*n k"]:
+    """Weights that interpolate between even `knots`, which start at 0."""
+    xp = namespace(values)
+    return xp.maximum(1 - abs(xp.clip(values, 0, knots[-1])[..., None] - knots) / knots[1], 0)
+
+
+def _from_hint(
+    log_aspect: Float[Array, "*n k"], angle: Float[Array, "*n k"], hint: Float[Array, "*n 3"]
+) -> Float[Array, "*n k"]:
+    """By the KL divergence, both boxes having one centre and area: the label fixes those."""
+    xp = namespace(log_aspect)
+    hinted, hinted_angle, weight = (hint[..., i, None] for i in range(3))
+    same, crossed = xp.cosh(log_aspect - hinted), xp.cosh(log_aspect + hinted)
+    divergence = same + (crossed - same) * xp.sin(angle - hinted_angle) ** 2 - 1
+    return HINT_STRENGTH * weight * xp.log1p(divergence / _HINT_TOLERANCE)
+
+
+def _crowding(boxes: Float[Array, "*n k 5"], patch: Patch) -> Float[Array, "*n k"]:
+    """Neighbours with like labels have like boxes, and objects seldom overlap. So a box should
+    keep clear of its own copies, moved to their places."""
     xp = namespace(boxes)
-    log_aspect, off = xp.log(boxes[..., 2] / boxes[..., 3]), boxes[..., 4] - hint[..., 1]
-    # The KL divergence from the hint, both having one centre and area: the label fixes those.
-    same, crossed = xp.cosh(log_aspect - hint[..., 0]), xp.cosh(log_aspect + hint[..., 0])
-    divergence = same + (crossed - same) * xp.sin(off) ** 2 - 1
-    pull = HINT_STRENGTH * hint[..., 2] * xp.log1p(divergence / _HINT_TOLERANCE)
-    nearest = xp.clip(log_aspect, 0, LOG_ASPECTS[-1])[..., None]
-    tents = xp.maximum(1 - abs(nearest - LOG_ASPECTS) / LOG_ASPECTS[1], 0)  # interpolates
-    return tents @ aspect_prior - pull
+    x, y, likeness = (patch.neighbours[..., None, :, i] for i in range(3))
+    w, h, angle = (boxes[..., i, None] for i in (2, 3, 4))
+    cos, sin = xp.cos(angle), xp.sin(angle)
+    along, across = abs(x * cos + y * sin) / w, abs(y * cos - x * sin) / h
+    overlap = xp.maximum(1 - along, 0) * xp.maximum(1 - across, 0)
+    return _CROWDING * (likeness * xp.clip(overlap - _TOUCHING, 0, 0.4)).sum(axis=-1)
 
 
 class Problem(NamedTuple):
@@ -56,17 +91,25 @@ class Problem(NamedTuple):
     model: ClassModel
     maps: Array
 
-    def boxes(self, particles: Float[Array, "n 5"]) -> Float[Array, "n 5"]:
-        error = particles[:, 1:] * self.model.noise * jnp.tile(self.patch.label, 2)
-        hidden = abs(particles[:, 1:]) * (_HIDDEN * self.patch.label.max() * _OUTWARDS)
-        error = jnp.where(self.patch.cut, hidden, error)
-        low, high = error[:, :2], error[:, 2:]
-        boxes = box_at(particles[:, 0], self.patch.label + high - low, self.model.roundness)
-        return jnp.hstack([(low + high) / 2, boxes[:, 2:]])
+    def boxes(self, particles: Float[Array, "*n 5"]) -> Float[Array, "*n 5"]:
+        """A particle is a turn, and the errors in the label's four sides in standard deviations."""
+        patch, model, _ = self
+        error = (
+            particles[..., 1:] * model.noise * jnp.tile(patch.label + 0.2 * patch.label.max(), 2)
+        )
+        hidden = particles[..., 1:] ** 2 * (_HIDDEN * patch.label.max() * _OUTWARDS)
+        error = jnp.where(patch.cut, hidden, error)
+        low, high = error[..., :2], error[..., 2:]
+        sides = jnp.maximum(patch.label + high - low, patch.label / 2)
+        boxes = box_at(particles[..., 0], sides, model.roundness)
+        padded = boxes[..., 2:4] + model.padding / patch.scale
+        return jnp.concatenate([(low + high) / 2, padded, boxes[..., 4:]], axis=-1)
+
+    def judge(self, boxes: Float[Array, "n 5"]) -> network.Opinion:
+        return network.judge(network.trained(), self.maps, self.patch.scale, boxes)
 
     def fitness(self, particles: Float[Array, "n 5"]) -> Float[Array, " n"]:
         """The log of the posterior density, up to a constant."""
         boxes = self.boxes(particles)
-        image = cues.measure(self.maps, boxes) @ self.model.weights
-        label = -(particles[:, 1:] ** 2).sum(axis=1) / 2
-        return image + label + prior(boxes, self.model.aspect_prior, self.patch.hint)
+        odds = self.judge(boxes).log_odds + prior(boxes, self.patch, self.model)
+        return SHARPNESS * odds - (particles[:, 1:] ** 2).sum(axis=1) / 2

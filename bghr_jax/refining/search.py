@@ -1,5 +1,8 @@
 """The search for one label's rotated box: a grid, a swarm that starts from it, and least risk."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,59 +10,106 @@ from jaxtyping import Float
 
 from bghr_jax import geometry
 from bghr_jax.geometry.boxes import Array
-from bghr_jax.refining import cues
-from bghr_jax.refining.confidence import Fit, least_risk
+from bghr_jax.refining.confidence import confidence
 from bghr_jax.refining.crops import Patch
-from bghr_jax.refining.fitness import ClassModel, Problem
+from bghr_jax.refining.fitness import ClassModel, Problem, prior
+from bghr_jax.refining.maps import feature_maps
+from bghr_jax.refining.network import Opinion
 from bghr_jax.swarm import pso
 
-TURNS = np.linspace(-1, 1, 97, dtype=np.float32)  # the grid; its middle is the label itself
-PARTICLES, ITERATIONS = 16, 9
-UPRIGHT_BONUS = 1.5  # many objects are labelled exactly upright
+TURNS = np.linspace(-1, 1, 73, dtype=np.float32)  # the grid
+MIDDLE = len(TURNS) // 2  # where it holds the label itself
+PARTICLES, ITERATIONS = 16, 6
 DRAWS = 12  # from the grid, and as many again from the swarm
-ALTERNATIVES, _ALIKE = 9, 0.75  # at most so many for a label; the IoU at which two count as one
+_CUT_CAUTION = 0.12  # a piece of an object says less about its angle
+_NEAR = 0.6  # the IoU above which a draw is blended into the best one
 
 # A particle is a turn, and the errors in the label's four sides in standard deviations.
 _REACH = np.array([1, 3, 3, 3, 3], np.float32)
-GRID = np.pad(TURNS[:, None], ((0, 0), (0, 4)))
-_SCATTER = np.random.default_rng(0).normal(size=(PARTICLES, 5)).clip(-2, 2) * [0, 1, 1, 1, 1]
+_SCATTER = np.random.default_rng(0).normal(size=(PARTICLES // 2, 5)).clip(-2, 2) * [0, 1, 1, 1, 1]
+_SCATTER = np.hstack([_SCATTER, -_SCATTER]).reshape(PARTICLES, 5)
+_OVERHANGS = 2.1 * (np.outer(np.arange(len(TURNS)) - MIDDLE, [0.62, 0.41, 0.62, 0.41]) % 1)
+
+Particles = Float[Array, "n 5"]
+Explore = Callable[[Problem, Particles, Float[Array, " n"]], tuple[Particles, Float[Array, " n"]]]
 
 
-def refine_patch(patch: Patch, model: ClassModel) -> Fit:
-    """One label's rotated box, in its patch's frame. Every label gets the same random draws."""
-    problem = Problem(patch, model, cues.feature_maps(patch))
-    grid = jnp.asarray(GRID)
-    scores = problem.fitness(grid) + UPRIGHT_BONUS * (TURNS == 0)
-    start = draw(grid, 0.7 * scores, PARTICLES) + _SCATTER
+class Fit(NamedTuple):
+    """In the patch's frame."""
+
+    box: Float[Array, "*n 5"]  # the one of least risk
+    confidence: Float[Array, "*n"]
+    agreement: Float[Array, "*n"]  # the box's mean IoU with boxes drawn from the posterior
+    opinion: Opinion  # of the grid's boxes, averaged by their chances
+    grid: Float[Array, "*n turns 5"]
+    log_odds: Float[Array, "*n turns"]  # by the image alone
+    chances: Float[Array, "*n turns"]
+
+
+def fly(problem: Problem, grid: Particles, scores: Float[Array, " n"]) -> tuple[Particles, Array]:
+    """Each particle's best place, and its fitness. Every label gets the same random draws."""
+    start = draw(grid, jax.nn.softmax(0.7 * scores), PARTICLES)
+    start += _SCATTER * jnp.r_[1, 1 - 0.7 * problem.patch.cut]
     bounds = pso.Bounds(-_REACH, _REACH)
     swarm = pso.maximise(
         jax.random.key(0), problem.fitness, bounds, start, iterations=ITERATIONS, speed_limit=0.1
     ).swarm
+    return swarm.best_positions, swarm.best_fitness
+
+
+def refine_patch(patch: Patch, model: ClassModel, explore: Explore = fly) -> Fit:
+    problem = Problem(patch, model, feature_maps(patch))
+    grid = jnp.column_stack([TURNS, _OVERHANGS * patch.cut])
+    boxes = problem.boxes(grid)
+    opinion = problem.judge(boxes)
+    scores = opinion.log_odds + prior(boxes, patch, model)
+    found, fitness = explore(problem, grid, scores)
+
     # The swarm gathers on one peak, so the grid's draws speak for the others. The grid takes the
     # label as exact, so the slacker the labels, the less it is heard.
-    draws = [draw(grid, scores, DRAWS), draw(swarm.best_positions, swarm.best_fitness, DRAWS)]
-    share = jnp.interp(model.noise, np.array([0.008, 0.022]), np.array([0.3, 0.95]))
+    chances = jax.nn.softmax(scores)
+    draws = jnp.vstack([draw(grid, chances, DRAWS), draw(found, jax.nn.softmax(fitness), DRAWS)])
+    slack = model.noise + 0.02 * patch.cut.max()
+    share = jnp.interp(slack, np.array([0.005, 0.02]), np.array([0.3, 0.9]))
     weights = jnp.repeat(jnp.stack([1 - share, share]), DRAWS) / DRAWS
-    return least_risk(problem, jnp.vstack(draws), weights, scores, swarm.best_fitness.max())
+    odds = model.upright * len(TURNS) * chances[MIDDLE]
+    upright = odds / (odds + 1 - model.upright + 1e-9)
+    mean = Opinion(*jnp.stack(opinion) @ chances)
+    box, agreement = least_risk(problem, draws, weights, upright)
+    return Fit(
+        box,
+        confidence(problem, box, agreement, mean),
+        agreement,
+        mean,
+        boxes,
+        opinion.log_odds,
+        chances,
+    )
 
 
-def distinct_fits(patch: Patch, model: ClassModel) -> Fit:
-    """The best boxes along the grid that are unlike each other, best first."""
-    problem = Problem(patch, model, cues.feature_maps(patch))
-    boxes, scores = problem.boxes(jnp.asarray(GRID)), problem.fitness(jnp.asarray(GRID))
-    overlaps = geometry.rotated_iou(boxes[:, None], boxes)
-
-    def pick(left: Array, _: None) -> tuple[Array, Array]:
-        best = left.argmax()
-        return left - 1e3 * (overlaps[best] > _ALIKE), best
-
-    _, picks = jax.lax.scan(pick, scores, length=ALTERNATIVES)
-    return Fit(boxes[picks], jnp.maximum(overlaps[picks] @ jax.nn.softmax(scores), 0.01))
+def least_risk(
+    problem: Problem, draws: Particles, weights: Float[Array, " n"], upright: Float[Array, ""]
+) -> tuple[Float[Array, " 5"], Float[Array, ""]]:
+    """The draw with the highest mean IoU with the others, blended with those near it, and that
+    mean; or else the label, if it does nearly as well. `upright` is the chance that it is right."""
+    label = jnp.zeros(5).at[2:4].set(problem.patch.label)
+    choices = jnp.vstack([label, problem.boxes(draws)])
+    overlaps = geometry.rotated_iou(choices[:, None], choices)
+    expected = overlaps @ jnp.r_[upright, (1 - upright) * weights]
+    best = 1 + expected[1:].argmax()
+    near = weights * jnp.maximum(overlaps[best, 1:] - _NEAR, 0)
+    hidden = jnp.r_[0, problem.patch.cut]
+    blend = problem.boxes(near @ jnp.where(hidden, abs(draws), draws) / near.sum())
+    turned = (
+        expected[best] - expected[0]
+        > problem.model.caution + _CUT_CAUTION * problem.patch.cut.max()
+    )
+    return jnp.where(turned, blend, label), jnp.where(turned, expected[best], expected[0])
 
 
 def draw(
-    items: Float[Array, "n d"], scores: Float[Array, " n"], count: int
+    items: Float[Array, "n d"], chances: Float[Array, " n"], count: int
 ) -> Float[Array, "count d"]:
-    """Items at even steps through the softmax of their scores."""
+    """Items at even steps through their chances."""
     steps = (np.arange(count)[:, None] + 0.5) / count
-    return items[(jnp.cumsum(jax.nn.softmax(scores)) < steps).sum(axis=1)]
+    return items[(jnp.cumsum(chances) < steps).sum(axis=1)]

@@ -18,6 +18,7 @@ class Verdict(enum.IntEnum):
     TOLD_TO_STAY = 2
     ROUND = 3
     UNCLEAR = 4
+    UPRIGHT = 5
 
     @property
     def turned(self) -> bool:
@@ -29,6 +30,7 @@ class Verdict(enum.IntEnum):
             Verdict.TURNED: "its objects show an angle",
             Verdict.TOLD_TO_TURN: "as asked",
             Verdict.TOLD_TO_STAY: "as asked",
-            Verdict.ROUND: "its objects are round, or about as wide as long",
+            Verdict.ROUND: "its objects are round",
+            Verdict.UPRIGHT: "its objects fit their labels best as they are",
             Verdict.UNCLEAR: "the images show no clear angle",
         }[self]

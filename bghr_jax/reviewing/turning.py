@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float
 
 from bghr_jax.geometry.boxes import box_to_quad
-from bghr_jax.refining.family import box_at
+from bghr_jax.geometry.family import box_at
 
 _STEPS = 48  # from the label to each of its diagonals
 _FINE = np.linspace(0, 1, 257) ** 2  # the angle grows as the root of the turn

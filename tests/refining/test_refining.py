@@ -115,10 +115,11 @@ def test_a_box_does_not_depend_on_its_batch():
         np.testing.assert_allclose(alone.box, together[row].box, atol=1e-5)
 
 
-def test_results_repeat_and_owe_nothing_to_rotated_labels(tmp_path):
+def test_results_repeat_and_owe_nothing_to_unconfirmed_boxes(tmp_path):
     image, hboxes, truth = scene()
     blind = sample_of(tmp_path, image, hboxes)
-    objects = dataclasses.replace(blind.objects, quads=geometry.box_to_quad(truth))
+    quads, confidence = geometry.box_to_quad(truth), np.full(len(truth), 0.9)
+    objects = dataclasses.replace(blind.objects, quads=quads, confidence=confidence)
     [first] = refine_samples([blind], SCALING)
     [second] = refine_samples([dataclasses.replace(blind, objects=objects)], SCALING)
     np.testing.assert_array_equal(np.column_stack(first), np.column_stack(second))

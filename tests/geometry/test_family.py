@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bghr_jax import geometry
-from bghr_jax.refining.family import box_at
+from bghr_jax.geometry.family import box_at
 from bghr_jax.refining.search import TURNS
 from tests.refining.painting import boxes_on_grid, iou
 

@@ -33,3 +33,14 @@ def box_at(
     w, h = (sides * (1 + thinness)) ** (1 / p), (sides * (1 - thinness)) ** (1 / p)
     angle = xp.where(wide, xp.atan(tangent), math.pi / 2 - xp.atan(tangent))
     return xp.stack([0 * w, 0 * w, w, h, xp.where(turn < 0, -angle, angle)], axis=-1)
+
+
+def spans(
+    boxes: Float[Array, "*#n 5"], roundness: Float[Array, "*#n"] | float
+) -> Float[Array, "*n 2"]:
+    """The width and height of the label that each box agrees with."""
+    xp, p = namespace(boxes, roundness), roundness
+    _, _, w, h, angle = columns(boxes)
+    cos, sin = abs(xp.cos(angle)), abs(xp.sin(angle))
+    sides = [((w * a) ** p + (h * b) ** p) ** (1 / p) for a, b in ((cos, sin), (sin, cos))]
+    return xp.stack(sides, axis=-1)
