@@ -6,7 +6,7 @@ python -m benchmarks.refine DATA --rows hrsc --workdir RUN      with a trained d
 python -m benchmarks.refine DATA --grids          the swarm against grids of equal cost
 python -m benchmarks.refine DATA --speed          boxes a second and peak memory of `bghr refine`
 
-DATA holds hrsc, ssdd, ssdd_tight, hit_uav, dota_tiles, dota_scenes and formats, as for the tests.
+DATA holds the sets that `rows` names, as for the tests.
 """
 
 import argparse
@@ -49,8 +49,12 @@ def load(
     rotated: dict[str, Any] | None = None,
     noise: float = 0.0,
     scored: tuple[str, ...] = (),
+    tiles: bool = False,
 ) -> Row:
-    """With a separate `rotated` set, a label's truth is the one whose hull overlaps it most."""
+    """With a separate `rotated` set, a label's truth is the one whose hull overlaps it most.
+
+    In `tiles` the two sets agree row for row, and only objects wholly inside their tile count.
+    """
     from bghr_jax import geometry
     from bghr_jax.data.reading import read_dataset, select_split
 
@@ -61,11 +65,12 @@ def load(
     blind, truth = [], []
     for sample in samples:
         objects, quads = sample.objects, np.nan_to_num(quads_of[sample.name])
-        if rotated:
+        if rotated and not tiles:
             quads = np.concatenate([np.zeros((1, 4, 2)), quads])  # for a label that overlaps none
             overlaps = geometry.hbox_iou(objects.hboxes[:, None], geometry.quad_to_hbox(quads))
             quads = quads[overlaps.argmax(axis=1)]
         sound = (geometry.polygon_area(quads) > 0) & ~objects.ignore
+        sound &= ((quads >= 0) & (quads <= sample.size)).all(axis=(1, 2)) | (not tiles)
         truth.append(geometry.quad_to_box(quads) * sound[:, None])
         sides = np.tile(objects.hboxes[:, 2:] - objects.hboxes[:, :2], 2)
         hboxes = objects.hboxes + noise * sides * rng.normal(size=sides.shape)
@@ -98,10 +103,9 @@ def generated(split: str, folder: Path) -> Row:
 
 def rows(data: Path, train: bool, scratch: Path) -> dict[str, Callable[[], Row]]:
     val, test = ("train", "train") if train else ("val", "test")
-    hrsc, ssdd, uav, dota, yolo, coco = (
-        {"path": data / name}
-        for name in ("hrsc", "ssdd", "hit_uav", "dota_scenes", "formats/yolo_obb", "formats/coco")
-    )
+    names = "hrsc ssdd hit_uav dota_scenes dota_tiles formats/yolo_obb formats/coco"
+    hrsc, ssdd, uav, dota, tiles, yolo, coco = ({"path": data / name} for name in names.split())
+    hugging = {"path": data / "dota_tiles_tight", "images": data / "dota_tiles"}
     tight = {"path": data / f"ssdd_tight/{test}.json", "images": data / "ssdd/JPEGImages"}
     drawn, turned = (uav | {"labels": data / f"hit_uav/Annotations{s}"} for s in ("", "_rotated"))
     vehicles = ("Car", "Bicycle")
@@ -109,7 +113,10 @@ def rows(data: Path, train: bool, scratch: Path) -> dict[str, Callable[[], Row]]
         "hrsc": lambda: load(f"hrsc {val}, hulls", val, hrsc),
         "hrsc_moved": lambda: load(f"hrsc {val}, edges moved by 3%", val, hrsc, noise=0.03),
         "dota_scenes": lambda: load("dota_scenes, hulls", "all", dota),
-        "dota_tiles": lambda: load(f"dota_tiles {val}, hulls", val, {"path": data / "dota_tiles"}),
+        "dota_tiles": lambda: load(f"dota_tiles {val}, hulls", val, tiles, tiles=True),
+        "dota_tiles_tight": lambda: load(
+            f"dota_tiles_tight {val}", val, hugging, tiles, tiles=True
+        ),
         "ssdd": lambda: load(f"ssdd {test}, hulls", test, ssdd),
         "ssdd_tight": lambda: load(f"ssdd_tight {test}", test, tight, ssdd),
         "hit_uav": lambda: load(f"hit_uav {val}, vehicles", val, drawn, turned, scored=vehicles),

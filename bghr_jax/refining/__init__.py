@@ -124,8 +124,8 @@ def alternatives(
 
 
 def has_work(samples: Sequence[Sample]) -> bool:
-    """Whether any label would be refined, and not passed through."""
-    return any(len(job.only(exact=False).rows) for job in _jobs(samples, None))
+    """Whether any label would be refined or kept as a person's, and not passed through."""
+    return any(len(job.rows) for job in _jobs(samples, None))
 
 
 def refine_boxes(

@@ -20,7 +20,7 @@ from bghr_jax.refining.verdicts import Steering, Verdict
 
 Scores = Float[np.ndarray, "n turns"]
 
-_UNCLEAR, _CLEAR = 1.0, 2.0  # see `_clarity`
+_UNCLEAR, _CLEAR = 3.0, 5.0  # see `_clarity`
 
 
 class Seen(NamedTuple):
@@ -69,7 +69,7 @@ def _fit_class(survey: Survey, model: ClassModel) -> ClassModel:
     odds = prior(fit.grid, patches, model)
     upright = _upright_share(softmax(odds + image)[:, MIDDLE] * image.shape[1])
     clarity = _clarity(odds + image)
-    caution = np.interp(clarity, [_UNCLEAR, _CLEAR], [0.15, 0.01])
+    caution = np.interp(clarity, [_UNCLEAR, _CLEAR], [0.35, 0.01])
     verdict = _verdict(fit, known, upright, clarity)
     return model._replace(upright=upright, caution=caution, decision=verdict.value)
 

@@ -40,7 +40,7 @@ def fit_styles(surveys: Mapping[int, Survey]) -> dict[int, ClassModel]:
     overall = (evidence - 0.5 * FEW / 2) / (weight + FEW / 2)
     hugged = np.interp(overall, [-0.05, 0.25], [0, 1])
     excess, weight = sum(map(_slack, surveys.values()), np.zeros(2))
-    noise = np.interp(np.sqrt(max(excess, 0) / (weight + FEW / 4)), [0.004, 0.011], [0.005, 0.028])
+    noise = np.interp(np.sqrt(max(excess, 0) / (weight + FEW / 4)), [0.004, 0.011], [0.005, 0.032])
 
     def fit(survey: Survey, evidence: float, weight: float) -> ClassModel:
         alone = (evidence + overall * FEW / 2) / (weight + FEW / 2)

@@ -102,8 +102,8 @@ def test_a_run_helps_with_its_own_classes_only(truth, tiny_config, tiny_run, tmp
     assert helped == alone
 
     scenes = tiny_config.data.path
-    assert refine("--workdir", tiny_run, data=scenes, out="helped") == 0
-    assert refine(data=scenes, out="unhelped") == 0
+    assert refine("--horizontal", "--workdir", tiny_run, data=scenes, out="helped") == 0
+    assert refine("--horizontal", data=scenes, out="unhelped") == 0
     given, helped, alone = (
         geometry.quad_to_box(np.vstack([s.objects.quads for s in read_dataset(path).splits["val"]]))
         for path in (scenes, "helped", "unhelped")

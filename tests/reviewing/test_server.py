@@ -90,7 +90,8 @@ def test_other_answers_fit_the_label_and_differ_from_the_proposal(out):
     box = int(proposals.confidence.argmin())
     found = other_answers(session, box)
     assert 1 <= len(found) <= 4 and host_iou(found, proposals.boxes[[box]]).max() < 0.9
-    assert geometry.hbox_iou(geometry.box_to_hbox(found), proposals.hboxes[box]).min() > 0.6
+    in_the_image = geometry.box_to_hbox(found).clip(0, 288)
+    assert geometry.hbox_iou(in_the_image, proposals.hboxes[box]).min() > 0.6
 
 
 def test_a_port_in_use_is_named(out, capsys):
