@@ -24,15 +24,31 @@ import numpy as np
 from benchmarks import timing
 
 LEAST_CLASS = 30  # boxes, for a class to be reported
+BAD_IOU = 0.5
 BLUR = 0.1  # a Gaussian's deviation, as a share of the median label's longer side
 
 
 class Row(NamedTuple):
     name: str
     samples: list  # with horizontal labels only
-    truth: np.ndarray  # a box for each label; of no area where there is none
+    quads: np.ndarray  # each label's truth, as it was drawn; of no area where there is none
     classes: tuple[str, ...]
     scored: tuple[str, ...] = ()  # the classes in the mean; by default all
+
+    @property
+    def truth(self) -> np.ndarray:
+        """The smallest box round each quadrilateral."""
+        from bghr_jax import geometry
+
+        return geometry.quad_to_box(self.quads)
+
+    def iou(self, boxes: np.ndarray) -> np.ndarray:
+        from bghr_jax import geometry
+        from bghr_jax.geometry.overlap import polygon_intersection
+
+        found, true = geometry.box_to_quad(boxes.astype(float)), self.quads.astype(float)
+        shared = polygon_intersection(found, true)
+        return shared / (geometry.polygon_area(found) + geometry.polygon_area(true) - shared + 1e-9)
 
     def column(self, name: str) -> np.ndarray:
         return np.concatenate([getattr(sample.objects, name) for sample in self.samples])
@@ -71,7 +87,7 @@ def load(
             quads = quads[overlaps.argmax(axis=1)]
         sound = (geometry.polygon_area(quads) > 0) & ~objects.ignore
         sound &= ((quads >= 0) & (quads <= sample.size)).all(axis=(1, 2)) | (not tiles)
-        truth.append(geometry.quad_to_box(quads) * sound[:, None])
+        truth.append(quads * sound[:, None, None])
         sides = np.tile(objects.hboxes[:, 2:] - objects.hboxes[:, :2], 2)
         hboxes = objects.hboxes + noise * sides * rng.normal(size=sides.shape)
         objects = dataclasses.replace(objects, hboxes=hboxes, quads=objects.quads * np.nan)
@@ -145,25 +161,24 @@ def refine(row: Row, workdir: Path | None = None, **options: Any) -> tuple[np.nd
 def accuracy(chosen: Iterable[Row], workdir: Path | None) -> None:
     from bghr_jax import geometry
 
-    print("| Labels | Boxes | As given | Refined | Median angle error ", end="")
-    print("| Mean confidence | Confident half | Other half |\n" + "|---" * 8 + "|")
+    print("| Labels | Boxes | As given | Refined | Mean of classes | Mean confidence ", end="")
+    print("| Under IoU 0.5 | Of those, in the least confident tenth |\n" + "|---" * 8 + "|")
     by_class = ["", "| Labels | Class | Boxes | As given | Refined |", "|---" * 5 + "|"]
     for row in chosen:
-        given = geometry.hbox_to_box(row.column("hboxes"))
         boxes, confidence = refine(row, workdir)
-        before, after = np.asarray(geometry.rotated_iou(np.stack([given, boxes]), row.truth))
+        before, after = row.iou(geometry.hbox_to_box(row.column("hboxes"))), row.iou(boxes)
         kept = row.counted(row.scored)
-        low, high = np.array_split(after[kept][np.argsort(confidence[kept])], 2)
-        long = kept & (row.truth[:, 2] > 1.5 * row.truth[:, 3])
-        error = np.degrees(np.median(abs(geometry.wrap_angle(boxes[long, 4] - row.truth[long, 4]))))
+        bad = after[kept][np.argsort(confidence[kept])] < BAD_IOU
+        classes = {name: own for name in row.classes if (own := row.counted([name])).any()}
+        mean = np.mean([after[own].mean() for own in classes.values() if (own & kept).any()])
         print(
             f"| {row.name} | {kept.sum():,} | {before[kept].mean():.3f} | {after[kept].mean():.3f} "
-            f"| {error:.1f}° | {confidence[kept].mean():.3f} "
-            f"| {high.mean():.3f} | {low.mean():.3f} |",
+            f"| {mean:.3f} | {confidence[kept].mean():.3f} "
+            f"| {bad.sum()} | {bad[: len(bad) // 10].sum()} |",
             flush=True,
         )
-        for name in row.classes if len(row.classes) > 1 else ():
-            if (own := row.counted([name])).sum() >= LEAST_CLASS:
+        for name, own in classes.items() if len(classes) > 1 else ():
+            if own.sum() >= LEAST_CLASS:
                 means = f"{before[own].mean():.3f} | {after[own].mean():.3f}"
                 by_class.append(f"| {row.name} | {name} | {own.sum()} | {means} |")
     print("\n".join(by_class))
@@ -194,13 +209,11 @@ def grid_searches() -> dict[str, Callable]:
 
 
 def against_grids(chosen: Iterable[Row]) -> None:
-    from bghr_jax import geometry
-
     searches = grid_searches()
     print("| Labels | " + " | ".join(searches) + " |\n" + "|---" * 4 + "|")
     for row in chosen:
-        boxes = np.stack([refine(row, search=search)[0] for search in searches.values()])
-        ious = np.asarray(geometry.rotated_iou(boxes, row.truth))[:, row.counted(row.scored)]
+        ious = np.stack([row.iou(refine(row, search=search)[0]) for search in searches.values()])
+        ious = ious[:, row.counted(row.scored)]
         print(f"| {row.name} | " + " | ".join(f"{m:.3f}" for m in ious.mean(1)) + " |", flush=True)
 
 
