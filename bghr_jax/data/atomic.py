@@ -3,11 +3,16 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import zlib
 from collections.abc import Generator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from bghr_jax.errors import InputError
+
+_CUT_SHORT = re.compile(rb"(\xef\xbb\xbf)?(\{.*(?<!\})(?<!\},))?")  # or blank
 
 
 @contextlib.contextmanager
@@ -47,9 +52,22 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.items: dict[str, Any] = {}
-        for line in path.read_bytes().splitlines() if path.is_file() else ():
-            with contextlib.suppress(ValueError, TypeError):
+        self._spoilt: list[int] = []
+        for number, line in enumerate(path.read_bytes().splitlines() if path.is_file() else (), 1):
+            try:
                 self.items |= json.loads(line)
+            except (ValueError, TypeError):
+                if not _CUT_SHORT.fullmatch(line.strip(b"\0 \t")):
+                    self._spoilt.append(number)
+
+    def intact(self) -> Self:
+        """For what cannot be made again: refuses a line that was spoilt, and not just cut short."""
+        if self._spoilt:
+            raise InputError(
+                f"{self.path}:{self._spoilt[0]}: must be one JSON object on one line, "
+                "as it was written; undo the change to it"
+            )
+        return self
 
     def add(self, key: str, value: Any) -> None:
         with _naming(self.path), self.path.open("ab") as file:

@@ -98,6 +98,7 @@ def test_all_but_the_geometry_comes_back_as_it_was(tmp_path, export, seed):
         np.testing.assert_allclose(a, b, atol=1e-4)
     given, again = read_dataset(tmp_path / "in"), read_dataset(out)
     assert (again.classes, counts(again)) == (given.classes, counts(given))
+    assert not any("stray" in warning for warning in given.warnings + again.warnings)
 
     old, new = before.source.file, after.source.file
     copies = {out / p.relative_to(tmp_path / "in"): c for p, c in snapshot(tmp_path / "in").items()}
@@ -188,6 +189,17 @@ def test_text_rows_are_known_in_any_order_and_rounded(tmp_path):
         result = quad_to_box(quads), np.ones(4)
         labels.save_labels([(sample, result)], Destination(out, ledger.LABELS))
     assert snapshot(out) == before
+
+
+@pytest.mark.parametrize("form", ["[%s]", "%s,", "// mine\n%s"])
+def test_spoilt_marks_do_not_make_our_boxes_a_persons(tmp_path, form):
+    *_, out = upgraded(tmp_path, tools.dota)
+    text = (out / marks.FILE).read_text()
+    (out / marks.FILE).write_text(f"\ufeff{text}\r\n\n{text[:40]}\0\0", encoding="utf-8")
+    assert not labelled(out).objects.exact.any()
+    (out / marks.FILE).write_text(form % text.strip())
+    with pytest.raises(InputError, match=f"{marks.FILE}:1: must be one JSON object"):
+        read_dataset(out)
 
 
 @pytest.mark.parametrize("name", lf.FORMATS)

@@ -190,5 +190,7 @@ def test_a_folder_that_cannot_be_reviewed_says_why(out, capsys):
     with reviewing(out):
         assert "another process" in error(out)
         assert refine() == 2 and "bghr review" in capsys.readouterr().err
+    (out / DECISIONS).write_text('{"a": [1],}')
+    assert f"{DECISIONS}:1: must be" in error(out)
     shutil.copyfile(out / "data.yaml", out / PROPOSALS)
     assert "cannot be read" in error(out)

@@ -54,7 +54,7 @@ class Decisions:
         starts: Int[np.ndarray, " images+1"],
         hboxes: Float[np.ndarray, "n 4"],
     ) -> None:
-        self._journal = Journal(folder / DECISIONS)
+        self._journal = Journal(folder / DECISIONS).intact()
         saved = sorted(map(_decode, self._journal.items.values()), key=lambda entry: entry.turn)
         self.turn = saved[-1].turn if saved else 0
         self.entries: dict[int, Entry] = {}

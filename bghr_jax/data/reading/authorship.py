@@ -29,7 +29,7 @@ def restore_marked(annotations: Iterable[Annotation], findings: Findings) -> Non
 
     @functools.cache
     def journals(folder: Path) -> list[Journal]:
-        here = [Journal(folder / marks.FILE)] if (folder / marks.FILE).is_file() else []
+        here = [Journal(folder / marks.FILE).intact()] if (folder / marks.FILE).is_file() else []
         return here + (journals(folder.parent) if folder != folder.parent else [])
 
     for annotation in annotations:

@@ -13,7 +13,9 @@ from bghr_jax.errors import InputError
 _LABEL_SUFFIXES = (".txt", ".xml", ".json")
 _LABEL_FOLDERS = ("annotations", "labels", "labeltxt")  # whose images lie one folder up
 _CLASS_LISTS = ("classes.txt", "labels.txt", "obj.names", "_darknet.labels", "data.yaml")
-_SIDE_FILE = re.compile(r"(readme|licen[cs]e).*|.*\.(md|ya?ml|data|aux\.xml|msk|[a-z]{2}w)", re.I)
+_SIDE_FILE = re.compile(
+    r"(readme|licen[cs]e).*|labelmap\.txt|.*\.(md|ya?ml|data|aux\.xml|msk|[a-z]{2}w)", re.I
+)
 _MASK_FOLDERS = {"SegmentationClass", "SegmentationObject"}  # VOC's
 _NOT_COPIED = re.compile(r"task[12]_.*|.*\.(cache|html|jsonl|zip|ovr)", re.I)
 _PUBLIC_SETS = {
