@@ -33,8 +33,8 @@ def bghr(*words: object) -> None:
     subprocess.run([sys.executable, "-m", "bghr_jax", *map(str, words)], check=True, stdout=2)
 
 
-def write_horizontal(row: refine.Row, folder: Path) -> None:
-    """A set with no trace of an angle, whose images sort in the row's order."""
+def write_set(row: refine.Row, folder: Path) -> None:
+    """The row's samples, without its truth. The images sort in the row's order."""
     for part in ("images", "labelTxt"):
         (folder / part).mkdir(parents=True, exist_ok=True)
     for index, sample in enumerate(row.samples):
@@ -82,7 +82,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         work = args.keep or Path(scratch)
         row = refine.rows(args.data, True, work / "scenes")[args.set]()._replace(name=args.set)
-        write_horizontal(row, given := work / "given")
+        write_set(row, given := work / "given")
         bghr("refine", "--data", given, "--out", plain := work / "plain")
         assert np.allclose(Proposals.read(plain).hboxes, row.column("hboxes"), atol=1e-3)
         print("| Labels | After | Boxes | Under IoU 0.5 | As estimated | Under 0.75 | Mean IoU |")

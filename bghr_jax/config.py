@@ -55,6 +55,9 @@ class TrainConfig:
     start_from: str | None = None  # the folder of an earlier run, to fine-tune
     # Whose automatic settings to take: a GPU's are a larger network, more detail and a longer run.
     plan: Literal["auto", "cpu", "gpu"] = "auto"
+    # In place of `network.precision`, for the training step alone. Where that is `auto`, a new run
+    # on a CPU with AMX takes bfloat16 if `network.width` is 64 or more.
+    precision: Literal["float32", "bfloat16"] | None = None
 
 
 @dataclasses.dataclass(frozen=True)

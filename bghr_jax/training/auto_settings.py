@@ -36,7 +36,7 @@ _BATCH_PIXELS = 16 * 192**2
 _MUON_PIXELS = 8 * 192**2  # in a smaller batch, Muon costs as much as the network
 _FEW_OBJECTS, _MANY_OBJECTS = 500, 3500
 _BALANCE = 0.5
-_BFLOAT16_WIDTH = 256
+_BFLOAT16_WIDTH, _AMX_WIDTH = 256, 64
 _CHOSEN_LATER = ("augment.upright_share", "method.angle_free")
 _PIXELS_OF_AN_OBJECTS_CELLS = 10 * 8**2
 _NEAR_AXIS = math.radians(10)
@@ -174,8 +174,15 @@ def fastest_precision(network: NetworkConfig) -> str:
 
 def _with_precision(config: Config) -> Config:
     """Only a CPU's bfloat16 is stored, so that a run from a GPU predicts in float32 on any CPU."""
-    stored = jax.default_backend() == "cpu" and fastest_precision(config.network) == "bfloat16"
-    return override(config, {"network.precision": "bfloat16"}) if stored else config
+    if jax.default_backend() != "cpu":
+        return config
+    if fastest_precision(config.network) == "bfloat16":
+        return override(config, {"network.precision": "bfloat16"})
+    # AMX, which came with Sapphire Rapids, pays in a narrow network too. That one still detects in
+    # float32: it is made to be deployed, and so gives the same boxes on any CPU and when exported.
+    if __cpu_features__.get("AVX512_SPR") and config.network.width >= _AMX_WIDTH:
+        return override(config, {"train.precision": config.train.precision or "bfloat16"})
+    return config
 
 
 def upright_share(boxes: Float[np.ndarray, "n 5"]) -> float:

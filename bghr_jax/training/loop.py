@@ -54,7 +54,10 @@ class Trainer:
         config = self.run.config
         self.method = build_method(config.method)
         self.targets = pseudo_labels.targets_of(self.method, self.run, sources.train, first.seeds)
-        network = self.method.network(config.network, len(run.classes))
+        precision = config.train.precision or config.network.precision
+        network = self.method.network(
+            dataclasses.replace(config.network, precision=precision), len(run.classes)
+        )
         self.update = build_step(self.method, network, config, self.steps)
         self.squares, self.warned = collapse.squares_in(runs.read_history(workdir)), False
 

@@ -127,3 +127,21 @@ def test_a_wide_network_takes_bfloat16_if_the_cpu_has_it(
     config = override(load_config(preset), {"method.angle_free": ()})
     run = auto_settings.new_run(config, read_sources(tiny_config.data, print), "")
     assert (run.config.network.precision, run.requested["network.precision"]) == (precision, "auto")
+
+
+@pytest.mark.parametrize(
+    ("preset", "amx", "given", "precision"),
+    [
+        ("small", True, "auto", "bfloat16"),
+        ("small", True, "float32", None),
+        ("small", False, "auto", None),
+        ("demo", True, "auto", None),
+    ],
+)
+def test_with_amx_a_narrow_network_takes_bfloat16_for_training_alone(
+    preset, amx, given, precision, tiny_config, monkeypatch
+):
+    monkeypatch.setitem(auto_settings.__cpu_features__, "AVX512_SPR", amx)
+    config = override(load_config(preset), {"method.angle_free": (), "network.precision": given})
+    chosen = auto_settings.new_run(config, read_sources(tiny_config.data, print), "").config
+    assert (chosen.train.precision, chosen.network.precision) == (precision, given)
