@@ -26,7 +26,7 @@ from bghr_jax.refining.crops import Patch, cut_patch, to_image, to_patch
 from bghr_jax.refining.fitness import ClassModel
 from bghr_jax.refining.runners_up import distinct_boxes
 from bghr_jax.refining.search import Fit, refine_patch
-from bghr_jax.refining.verdicts import Steering, Verdict
+from bghr_jax.refining.verdicts import Steering
 
 Hints = Sequence[Float[np.ndarray, "n 6"]]
 Models = Mapping[int, ClassModel]
@@ -148,12 +148,6 @@ def refine_boxes(
     job = _Job(image, hboxes, classes, np.flatnonzero(_visible(hboxes, size)))
     [done] = _refine([job], PixelScaling(), refine_patch)
     return done[0]
-
-
-def angle_free_classes(samples: Sequence[Sample], scaling: PixelScaling) -> set[int]:
-    """The classes whose objects are round, and so have no meaningful angle."""
-    models = learn_classes(samples, scaling)
-    return {label for label, model in models.items() if model.verdict is Verdict.ROUND}
 
 
 def _jobs(samples: Sequence[Sample], hints: Hints | None) -> list[_Job]:

@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,17 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy._core._multiarray_umath import __cpu_features__
 
-from bghr_jax import refining, runs
+from bghr_jax import runs
 from bghr_jax.config import Config, DetectConfig, check, flatten, override
 from bghr_jax.data.images import fit_scaling
 from bghr_jax.data.records import Objects, Sample
 from bghr_jax.data.sources import Sources
-from bghr_jax.data.tiles import Tiling, training_tiles
+from bghr_jax.data.tiles import LabelledTile
 from bghr_jax.errors import InputError
 from bghr_jax.geometry import quad_to_box, wrap_angle
 from bghr_jax.models import NetworkConfig
+from bghr_jax.refining.fitness import ClassModel
+from bghr_jax.refining.verdicts import Verdict
 from bghr_jax.runs import requested
 
 _USUAL_SIDE = (36, 72)  # the pixels that a median label's longer side is scaled into
@@ -37,7 +39,10 @@ _MUON_PIXELS = 8 * 192**2  # in a smaller batch, Muon costs as much as the netwo
 _FEW_OBJECTS, _MANY_OBJECTS = 500, 3500
 _BALANCE = 0.5
 _BFLOAT16_WIDTH, _AMX_WIDTH = 256, 64
-_CHOSEN_LATER = ("augment.upright_share", "method.angle_free")
+_CHOSEN_LATER = (  # from the tiles, the pixels or the pseudo-labels
+    *("tiling.usual_tile", "detect.corrected_share"),
+    *("augment.upright_share", "method.angle_free"),
+)
 _PIXELS_OF_AN_OBJECTS_CELLS = 10 * 8**2
 _NEAR_AXIS = math.radians(10)
 
@@ -82,14 +87,13 @@ def plan(config: Config, samples: Sequence[Sample], accelerated: bool, devices: 
         config = _add_half_scale(config)
     coarsest = fitted * min(config.tiling.scales)
     config = _choose_tiles(config, sides * coarsest, frames * scale)
-    config = choose(config, _tile_facts(samples, config.tiling))
     counts = np.unique_counts(labels).counts
     if counts.max() > _LOPSIDED * counts.min():
         config = choose(config, {"augment.balance": _BALANCE, "method.balance": _BALANCE})
     if accelerated:
         config = choose(config, _LARGER_NETWORK)
     config = _choose_optimiser(_choose_schedule(config, len(sides), accelerated, devices))
-    # The rest keep the preset's values, but for those that need the pixels.
+    # The rest keep the preset's values.
     return choose(config, {k: v for k, v in flatten(config).items() if k not in _CHOSEN_LATER})
 
 
@@ -138,16 +142,16 @@ def _choose_tiles(
     return choose(config, {"tiling.overlap": int(overlap)})
 
 
-def _tile_facts(samples: Sequence[Sample], tiling: Tiling) -> dict[str, Any]:
-    """The shape that holds most tiles, and room for all the candidates of the densest one."""
-    tiles = training_tiles(samples, tiling)
+def fit_to_tiles(config: Config, tiles: Sequence[LabelledTile]) -> Config:
+    """Chooses the shape that holds most tiles, and room for all the candidates of the densest."""
     sizes = np.array([labelled.tile.size for labelled in tiles])
     density = np.max([(~labelled.cut).sum() for labelled in tiles] / sizes.prod(1))
     share = np.clip(density * _PIXELS_OF_AN_OBJECTS_CELLS, DetectConfig.corrected_share, 1)
-    return {
+    choices = {
         "tiling.usual_tile": [32 * math.ceil(x / 32) for x in np.percentile(sizes, 80, axis=0)],
         "detect.corrected_share": round(float(share), 2),
     }
+    return choose(config, choices)
 
 
 def _choose_schedule(config: Config, objects: int, accelerated: bool, devices: int) -> Config:
@@ -196,6 +200,12 @@ def _near_an_axis(boxes: Float[np.ndarray, "n 5"]) -> Bool[np.ndarray, " n"]:
     return np.asarray(abs(wrap_angle(2 * boxes[:, 4])) < 2 * _NEAR_AXIS)
 
 
+def angle_free(models: Mapping[int, ClassModel], samples: Sequence[Sample]) -> list[int]:
+    """The classes whose objects are round, and so have no meaningful angle."""
+    found = {label for label, model in models.items() if model.verdict is Verdict.ROUND}
+    return sorted(found - _turned_by_people(samples))
+
+
 def _turned_by_people(samples: Sequence[Sample]) -> set[int]:
     """Classes whose exact labels show an angle, however round they look, as aircraft do."""
     exact = [sample.objects[sample.objects.exact] for sample in samples]
@@ -210,7 +220,7 @@ def _counted(objects: Objects) -> Objects:
 
 
 def new_run(config: Config, sources: Sources, identity: str) -> runs.Run:
-    """The record of a run, with the automatic settings chosen."""
+    """The record of a run, with those automatic settings chosen that the labels decide."""
     given, samples = requested(config), sources.train
     if not any(_usable(sample).any() for sample in samples):
         raise InputError(f"{config.data.path}: the training split has no labelled object")
@@ -226,9 +236,6 @@ def new_run(config: Config, sources: Sources, identity: str) -> runs.Run:
     sides = np.percentile([max(sample.size) for sample in samples], (50, 100))
     config = override(config, {"tiling.image_sides": sides.astype(int).tolist()})
     check(config)
-    if config.method.angle_free is None:
-        found = sorted(refining.angle_free_classes(samples, scaling) - _turned_by_people(samples))
-        config = override(config, {"method.angle_free": [sources.classes[c] for c in found]})
     installed = importlib.metadata.distributions  # run from a clone, bghr-jax itself may not be
     versions = {name: package.version for name in _PACKAGES for package in installed(name=name)}
     return runs.Run(runs.FORMAT, config, given, sources.classes, scaling, identity, versions)

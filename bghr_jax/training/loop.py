@@ -47,13 +47,12 @@ class Trainer:
         self.workdir, self.sources, self.display = workdir, sources, display
         self.tiles = training_tiles(sources.train, run.config.tiling)
         self.steps = start.count_steps(run.config.train, len(self.tiles))
-        self.run, self.step, first = start.open_run(
-            workdir, run, resumed, sources, self.steps, display
+        self.run, self.step, first, self.targets = start.open_run(
+            workdir, run, resumed, sources, self.tiles, display
         )
         self.snapshot = first._replace(state=replicate(first.state), fixed=replicate(first.fixed))
         config = self.run.config
         self.method = build_method(config.method)
-        self.targets = pseudo_labels.targets_of(self.method, self.run, sources.train, first.seeds)
         precision = config.train.precision or config.network.precision
         network = self.method.network(
             dataclasses.replace(config.network, precision=precision), len(run.classes)

@@ -21,7 +21,11 @@ PseudoLabels = Float[np.ndarray, "objects 6"]  # a box and its confidence
 
 
 def first_pseudo_labels(
-    method: Method, run: runs.Run, samples: Sequence[Sample], display: Display
+    method: Method,
+    run: runs.Run,
+    samples: Sequence[Sample],
+    display: Display,
+    models: refining.Models | None = None,
 ) -> PseudoLabels:
     if not method.needs_seeds:
         return np.ones((sum(len(sample.objects) for sample in samples), 6), np.float32)
@@ -29,7 +33,8 @@ def first_pseudo_labels(
     if given[:, 5].all():
         return given
     with display.bar("Refining", len(samples)) as advance:
-        return _more_confident(given, refining.refine_samples(samples, run.scaling, None, advance))
+        refined = refining.refine_samples(samples, run.scaling, None, advance, models=models)
+    return _more_confident(given, refined)
 
 
 def all_exact(samples: Sequence[Sample]) -> bool:

@@ -2,42 +2,67 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from flax import traverse_util
 
-from bghr_jax import runs
-from bghr_jax.config import Config, TrainConfig
+from bghr_jax import refining, runs
+from bghr_jax.config import Config, TrainConfig, override
 from bghr_jax.data.formats.shapes import class_numbers
+from bghr_jax.data.records import Sample
 from bghr_jax.data.sources import Sources
+from bghr_jax.data.tiles import LabelledTile
 from bghr_jax.errors import InputError
 from bghr_jax.models import Network, Variables
 from bghr_jax.models.pretrained import with_pretrained_backbone
 from bghr_jax.supervision import build_method
+from bghr_jax.supervision.records import Targets
 from bghr_jax.training import auto_settings, hosts, pseudo_labels
 from bghr_jax.training.checkpoints import Arrays, Checkpoints, Snapshot
 from bghr_jax.training.display import Display
 from bghr_jax.training.step import first_state
 
 
+class Start(NamedTuple):
+    run: runs.Run  # with its last settings chosen
+    step: int
+    snapshot: Snapshot  # after that many steps
+    targets: Targets
+
+
 def open_run(
-    workdir: Path, run: runs.Run, resumed: bool, sources: Sources, steps: int, display: Display
-) -> tuple[runs.Run, int, Snapshot]:
-    """The run with its last settings chosen, the steps done, and the state after them."""
+    workdir: Path,
+    run: runs.Run,
+    resumed: bool,
+    sources: Sources,
+    tiles: Sequence[LabelledTile],
+    display: Display,
+) -> Start:
     _check_batch(run.config, resumed)
+    steps = count_steps(run.config.train, len(tiles))
 
     def on_the_leader() -> list[Any]:
         if resumed:
             return [runs.encode_run(run), *_restore(workdir, display)]
-        chosen, snapshot = _begin(run, sources, steps, display)
-        runs.write_run(workdir, chosen)
-        return [runs.encode_run(chosen), 0, snapshot.arrays()]
+        surveyed, snapshot = _begin(run, sources.train, steps, display)
+        return [runs.encode_run(surveyed), 0, snapshot.arrays()]
 
     record, step, arrays = hosts.from_leader(on_the_leader)
-    return runs.decode_run(record), step, Snapshot.of(arrays, run.config, steps)
+    run = runs.decode_run(record)
+    method, snapshot = build_method(run.config.method), Snapshot.of(arrays, run.config, steps)
+    targets = pseudo_labels.targets_of(method, run, sources.train, snapshot.seeds)
+    if not resumed:
+        config = auto_settings.fit_to_tiles(run.config, tiles)
+        if method.any_angle:
+            share = auto_settings.upright_share(np.asarray(targets.boxes[targets.present]))
+            config = auto_settings.choose(config, {"augment.upright_share": share})
+        run = dataclasses.replace(run, config=config)
+        hosts.from_leader(lambda: runs.write_run(workdir, run))
+    return Start(run, step, snapshot, targets)
 
 
 def count_steps(config: TrainConfig, tiles: int) -> int:
@@ -47,16 +72,16 @@ def count_steps(config: TrainConfig, tiles: int) -> int:
 
 
 def _begin(
-    run: runs.Run, sources: Sources, steps: int, display: Display
+    run: runs.Run, samples: Sequence[Sample], steps: int, display: Display
 ) -> tuple[runs.Run, Snapshot]:
-    method = build_method(run.config.method)
+    """One survey of the classes finds the round ones, and guides the first pseudo-labels."""
+    method, models = build_method(run.config.method), None
     variables = first_variables(method.network(run.config.network, len(run.classes)), run)
-    seeds = pseudo_labels.first_pseudo_labels(method, run, sources.train, display)
-    if method.any_angle:
-        targets = pseudo_labels.targets_of(method, run, sources.train, seeds)
-        boxes = np.asarray(targets.boxes[targets.present])
-        choice = {"augment.upright_share": auto_settings.upright_share(boxes)}
-        run = dataclasses.replace(run, config=auto_settings.choose(run.config, choice))
+    if run.config.method.angle_free is None:
+        models = refining.learn_classes(samples, run.scaling)
+        names = [run.classes[label] for label in auto_settings.angle_free(models, samples)]
+        run = dataclasses.replace(run, config=override(run.config, {"method.angle_free": names}))
+    seeds = pseudo_labels.first_pseudo_labels(method, run, samples, display, models)
     state = first_state(variables["params"], run.config, steps)
     return run, Snapshot(state, variables["fixed"], seeds)
 

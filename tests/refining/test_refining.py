@@ -10,10 +10,11 @@ from benchmarks import refine as benchmark
 from bghr_jax import geometry
 from bghr_jax.data.images import PixelScaling
 from bghr_jax.errors import InputError
-from bghr_jax.refining import angle_free_classes, batching, refine_boxes, refine_samples
+from bghr_jax.refining import batching, learn_classes, refine_boxes, refine_samples
 from bghr_jax.refining.crops import cut_patch
 from bghr_jax.refining.fitness import ClassModel
 from bghr_jax.refining.search import refine_patch
+from bghr_jax.training.auto_settings import angle_free
 from tests.refining.painting import boxes_on_grid, iou, paint, sample_of
 
 SCALING = PixelScaling()
@@ -191,7 +192,7 @@ def test_hints_decide_where_the_image_cannot_and_yield_where_it_can(tmp_path):
 def test_round_classes_are_found(tmp_path):
     scenes = [scene(), scene(ROUND, rounded=True), scene({"aspect": (1, 1)}), scene(UPRIGHT)]
     samples = [sample_of(tmp_path, *one[:2], label) for label, one in enumerate(scenes)]
-    assert angle_free_classes(samples, SCALING) == {1}
+    assert angle_free(learn_classes(samples, SCALING), samples) == [1]
 
 
 @pytest.mark.parametrize(

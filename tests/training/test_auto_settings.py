@@ -6,7 +6,7 @@ import pytest
 from bghr_jax.config import check, load_config, override
 from bghr_jax.data.records import Objects, Sample
 from bghr_jax.data.sources import read_sources
-from bghr_jax.data.tiles import tiles_of
+from bghr_jax.data.tiles import tiles_of, training_tiles
 from bghr_jax.training import auto_settings
 from bghr_jax.training.auto_settings import plan, upright_share
 
@@ -20,6 +20,7 @@ def labelled(size, sides, aspect=2, label=0):
 
 def planned(samples, changes=(), accelerated=False, devices=1):
     config = plan(override(load_config("small"), dict(changes)), samples, accelerated, devices)
+    config = auto_settings.fit_to_tiles(config, training_tiles(samples, config.tiling))
     check(config)
     return config
 

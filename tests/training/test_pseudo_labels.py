@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from bghr_jax.data.fingerprint import exactness
 from bghr_jax.data.records import Objects, Sample
 from bghr_jax.data.sources import Sources
 from bghr_jax.refining import Refined
+from bghr_jax.refining.verdicts import Verdict
 from bghr_jax.supervision import build_method
 from bghr_jax.training import auto_settings, pseudo_labels
 from bghr_jax.training.display import Silent
@@ -37,7 +39,7 @@ MIXED = sample([0, 1, 1, 1], [np.nan, np.nan, 0.9, 0.4])
 def learnt(monkeypatch):
     """The pseudo-labels of one sample, from a swarm that always answers `GUESS`."""
     found = Refined(np.tile(GUESS[:5], (4, 1)), np.full(4, GUESS[5]))
-    monkeypatch.setattr(refining, "refine_samples", lambda *_: [found])
+    monkeypatch.setattr(refining, "refine_samples", lambda *_, **__: [found])
     run = type("Run", (), {"scaling": None})
 
     def learn(one, preset):
@@ -68,13 +70,12 @@ def test_confirming_a_box_changes_the_set_s_identity():
     assert exactness([MIXED]) != exactness([sample([0, 1, 1, 1], [np.nan, np.nan, np.nan, 0.4])])
 
 
-@pytest.mark.parametrize(("horizontal", "free"), [(True, ("thing",)), (False, ())])
-def test_a_round_class_has_an_angle_if_people_gave_it_one(horizontal, free, monkeypatch):
-    monkeypatch.setattr(refining, "angle_free_classes", lambda *_: {0})
-    monkeypatch.setattr(auto_settings, "fit_scaling", lambda *_: None)
+@pytest.mark.parametrize(("horizontal", "free"), [(True, [0]), (False, [])])
+def test_a_round_class_has_an_angle_if_people_gave_it_one(horizontal, free):
     config = override(load_config("small"), {"data.horizontal": horizontal})
     sources = as_learnt(Sources(("thing",), [MIXED], []), config)
-    assert auto_settings.new_run(config, sources, "").config.method.angle_free == free
+    models = {0: SimpleNamespace(verdict=Verdict.ROUND)}
+    assert auto_settings.angle_free(models, sources.train) == free
 
 
 def test_a_supervised_method_refuses_horizontal(capsys):
