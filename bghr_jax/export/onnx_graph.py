@@ -38,6 +38,7 @@ class Graph:
         self._nodes: list[onnx.NodeProto] = []
         self._made: dict[Any, Any] = {}  # the names of what was asked for before
         self._symbols: dict[str, str] = {}
+        self._transposed: dict[str, tuple[str, list[int]]] = {}
 
     def to_model(self, function: Callable, inputs: Mapping[str, Any]) -> onnx.ModelProto:
         """`inputs` give names, shapes and types. The function returns a named tuple."""
@@ -77,6 +78,19 @@ class Graph:
 
     def cast(self, x: Any, dtype: Any) -> str:
         return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def transpose(self, x: Value | str, permutation: Any) -> str:
+        """One transpose of another is merged with it."""
+        source, before = self.untransposed(x)
+        order = [before[axis] if before else int(axis) for axis in permutation] or before
+        if order == sorted(order):
+            return source
+        self._transposed[name := self.op("Transpose", source, perm=order)] = source, order
+        return name
+
+    def untransposed(self, x: Value | str) -> tuple[str, list[int]]:
+        """What `x` is a transpose of, and the order of its axes; or else `x` and no order."""
+        return self._transposed.get(name := self._name(x), (name, []))
 
     def known(self, x: Value) -> Any:
         """The tensor's contents if it is a constant, and otherwise None."""

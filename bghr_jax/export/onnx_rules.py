@@ -30,10 +30,15 @@ _REDUCTIONS = {
 
 
 _LARGEST_TOP_K = 3840  # TensorRT's limit
+_CHANNELS_FIRST, _CHANNELS_LAST = [0, 3, 1, 2], [0, 2, 3, 1]
 
 
 def _direct(kind: str, g: Graph, *inputs: Value, **_: Any) -> str:
-    return g.op(kind, *inputs)
+    """Maps stay channels first between convolutions, since not every runtime sees to that."""
+    if not any(g.untransposed(x)[1] == _CHANNELS_LAST for x in inputs):
+        return g.op(kind, *inputs)
+    moved = (g.transpose(x, _CHANNELS_FIRST) if x.shape else x for x in inputs)
+    return g.transpose(g.op(kind, *moved), _CHANNELS_LAST)
 
 
 def _require(holds: Any, what: str) -> None:
@@ -49,11 +54,6 @@ def _equal(g: Graph, a: Value, b: Value) -> str:
     return g.op("Equal", _as_number(g, a), _as_number(g, b))
 
 
-def _transpose(g: Graph, x: Value | str, permutation: Any) -> Value | str:
-    order = list(map(int, permutation))
-    return x if order == sorted(order) else g.op("Transpose", x, perm=order)
-
-
 def _reshape(g: Graph, x: Value | str, shape: Sequence[Any]) -> str:
     """A lone free size is left to be inferred, which lets runtimes see the others."""
     if sum(map(is_symbolic_dim, shape)) == 1:
@@ -64,7 +64,7 @@ def _reshape(g: Graph, x: Value | str, shape: Sequence[Any]) -> str:
 def _max(g: Graph, x: Value, y: Value) -> str:
     """Runtimes fuse a ReLU into the layer before it."""
     is_relu = x.dtype == np.float32 and not y.shape and g.known(y) == 0
-    return g.op("Relu", x) if is_relu else g.op("Max", x, y)
+    return _direct("Relu", g, x) if is_relu else _direct("Max", g, x, y)
 
 
 def _others(rank: int, *taken: int) -> list[int]:
@@ -72,6 +72,9 @@ def _others(rank: int, *taken: int) -> list[int]:
 
 
 def _reduce(kind: str, g: Graph, x: Value, axes: Sequence[int], **_: Any) -> str:
+    source, order = g.untransposed(x)
+    if order == _CHANNELS_LAST and tuple(axes) == (1, 2):
+        x, axes = x._replace(name=source), (2, 3)
     return g.cast(g.op(kind, _as_number(g, x), axes, keepdims=0, noop_with_empty_axes=1), x.dtype)
 
 
@@ -163,12 +166,12 @@ def _max_pool(g: Graph, x: Value, window_dimensions: Any, window_strides: Any, *
     before, after = zip(*p["padding"][1:3], strict=True)
     y = g.op(
         "MaxPool",
-        _transpose(g, x, (0, 3, 1, 2)),
+        g.transpose(x, _CHANNELS_FIRST),
         kernel_shape=window_dimensions[1:3],
         strides=window_strides[1:3],
         pads=before + after,
     )
-    return _transpose(g, y, (0, 2, 3, 1))
+    return g.transpose(y, _CHANNELS_LAST)
 
 
 def _sort(g: Graph, *xs: Value, dimension: int, num_keys: int, **_: Any) -> list[str]:
@@ -184,7 +187,7 @@ def _dot(g: Graph, a: Value, b: Value, dimension_numbers: Any, **_: Any) -> str:
 
     def matrices(x: Value, *groups: Sequence[int]) -> str:
         sizes = [math.prod(x.shape[axis] for axis in group) for group in groups]
-        moved = _transpose(g, x, [i for group in groups for i in group])
+        moved = g.transpose(x, [i for group in groups for i in group])
         return _reshape(g, moved, sizes if groups[0] else sizes[1:])
 
     left, right = matrices(a, a_batch, a_free, a_summed), matrices(b, b_batch, b_summed, b_free)
@@ -197,14 +200,14 @@ def _conv(g: Graph, x: Value, kernel: Value, dimension_numbers: Any, **params: A
     before, after = zip(*params["padding"], strict=True)
     y = g.op(
         "Conv",
-        _transpose(g, x, dimension_numbers.lhs_spec),
-        _transpose(g, kernel, dimension_numbers.rhs_spec),
+        g.transpose(x, dimension_numbers.lhs_spec),
+        g.transpose(kernel, dimension_numbers.rhs_spec),
         strides=params["window_strides"],
         dilations=params["rhs_dilation"],
         group=params["feature_group_count"],
         pads=before + after,
     )
-    return _transpose(g, y, np.argsort(dimension_numbers.out_spec))
+    return g.transpose(y, np.argsort(dimension_numbers.out_spec))
 
 
 def _dynamic_slice(g: Graph, x: Value, *starts: Value, slice_sizes: Any) -> Any:
@@ -229,7 +232,7 @@ def _gather(g: Graph, x: Value, indices: Value, dimension_numbers: Any, **params
     places = g.trace(
         lambda i: i.transpose(order)[..., None, :] + window.reshape(-1, len(indexed)), inside
     )
-    data = _transpose(g, x, [*x_batch, *indexed, *whole])
+    data = g.transpose(x, [*x_batch, *indexed, *whole])
     if len(indexed) == 1 and not x_batch:  # the same, but faster
         taken = g.op("Gather", data, places)
     else:
@@ -238,7 +241,7 @@ def _gather(g: Graph, x: Value, indices: Value, dimension_numbers: Any, **params
     taken = _reshape(g, taken, [*places.shape[:-2], *(sizes[axis] for axis in kept)])
     index_axes = _others(len(order) - 1 + len(offsets), *offsets)
     targets = [index_axes[i] for i in order[:-1]] + [offsets[sorted(kept).index(a)] for a in kept]
-    taken = _transpose(g, taken, np.argsort(targets))
+    taken = g.transpose(taken, np.argsort(targets))
     if params["mode"] != jax.lax.GatherScatterMode.FILL_OR_DROP:
         return taken
     found = g.trace(lambda i, j: jnp.expand_dims((i == j).all(-1), offsets), indices, inside)
@@ -291,7 +294,7 @@ RULES: dict[str, Callable] = {
     "reduce_window_max": _max_pool,
     "rem": lambda g, a, b: g.op("Mod", a, b, fmod=1),
     "reshape": lambda g, x, new_sizes, dimensions, **_: _reshape(
-        g, _transpose(g, x, dimensions or ()), new_sizes
+        g, g.transpose(x, dimensions or ()), new_sizes
     ),
     "rev": _reverse,
     "round": _round,
@@ -306,6 +309,6 @@ RULES: dict[str, Callable] = {
     "stack": _stack,
     "tile": lambda g, x, reps: g.op("Tile", x, reps),
     "top_k": _top_k,
-    "transpose": _transpose,
+    "transpose": Graph.transpose,
     "unstack": lambda g, x, axis: [g.op("Gather", x, i, axis=axis) for i in range(x.shape[axis])],
 }
