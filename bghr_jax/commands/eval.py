@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from bghr_jax.commands.options import (
     add_data_options,
     add_refine_option,
+    add_runtime_option,
     add_workdir,
     dataset_from,
     detector_from,
@@ -32,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--protocol", choices=("devkit", "mmrotate"), default="devkit", help="default: devkit")
     add("--ap", choices=("11-point", "area"), default="11-point", help="default: 11-point")
     add_refine_option(parser)
+    add_runtime_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -147,6 +147,15 @@ def add_workdir(parser: argparse.ArgumentParser) -> None:
     add_overrides(parser)
 
 
+def add_runtime_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--runtime",
+        choices=("jax", "openvino"),
+        default="jax",
+        help="what runs the network; openvino is faster on a CPU with bfloat16",
+    )
+
+
 def detector_from(args: argparse.Namespace) -> "Detector":
     """Loads the run that the options name, and sets `args.workdir` to it."""
     from bghr_jax import runs
@@ -162,6 +171,10 @@ def detector_from(args: argparse.Namespace) -> "Detector":
             "repeat its `bghr train` command to finish it",
             file=sys.stderr,
         )
+    if getattr(args, "runtime", None) == "openvino":
+        from bghr_jax.export import with_openvino
+
+        detector = with_openvino(detector)
     return dataclasses.replace(detector, keeps_programs=True).with_settings(overrides_from(args))
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from bghr_jax.commands.options import (
     add_bands_option,
     add_refine_option,
+    add_runtime_option,
     add_workdir,
     detector_from,
 )
@@ -33,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--crops", action="store_true", help="also save each object, cut out and straightened")
     add_bands_option(parser)
     add_refine_option(parser)
+    add_runtime_option(parser)
 
 
 @resumable()

@@ -28,6 +28,7 @@ from bghr_jax.models.network import MEAN_COLOUR
 Pixels = Float[Array, "b h w 3"]
 
 _TILING_FACTS = ("size", "overlap", "scales", "least_side", "fit")
+_GET_ONNX = "pip install onnx, or add `--with onnx` to `uv tool install`"
 _PADDING = MEAN_COLOUR.round()
 _SIZES_FOR_A_SCALE = 8  # at most this many of a graph's sizes depend on the pixels
 
@@ -37,10 +38,7 @@ def to_onnx(detector: Detector, size: Size | None = None, nms: bool = True) -> b
 
     It takes whole images of a `size` (width, height), and otherwise tiles.
     """
-    if not importlib.util.find_spec("onnx"):
-        raise InputError(
-            "ONNX needs an extra: pip install onnx, or add `--with onnx` to `uv tool install`"
-        )
+    _require("onnx", _GET_ONNX)
     import onnx
 
     from bghr_jax.export.onnx_graph import Graph
@@ -68,6 +66,20 @@ def to_stablehlo(detector: Detector, size: Size | None = None, nms: bool = True)
 
     export = jax.export.export(jax.jit(bghr), platforms=("cpu", "cuda", "tpu"))
     return bytes(export(_input(detector, *jax.export.symbolic_shape("batch"), size)).serialize())
+
+
+def with_openvino(detector: Detector) -> Detector:
+    """Its dense network runs in OpenVINO: several times as fast on a CPU that has bfloat16."""
+    _require("onnx", _GET_ONNX)
+    _require("openvino", "pip install --no-deps openvino (it would ask for an older NumPy)")
+    from bghr_jax.export.openvino_runtime import OpenVinoRuntime
+
+    return dataclasses.replace(detector, runtime=OpenVinoRuntime(detector.variables))
+
+
+def _require(package: str, remedy: str) -> None:
+    if not importlib.util.find_spec(package):
+        raise InputError(f"this needs an extra: {remedy}")
 
 
 def _function(

@@ -31,12 +31,13 @@ from bghr_jax.inference.merging import CREDIBLE, merge
 from bghr_jax.inference.programs import call_kept
 from bghr_jax.inference.tile_detector import TileDetector
 from bghr_jax.models import Variables
-from bghr_jax.models.network import MEAN_COLOUR
+from bghr_jax.models.network import MEAN_COLOUR, Outputs
 from bghr_jax.ops import xla
 from bghr_jax.supervision.methods import is_built_in
 
 Image = Path | str | np.ndarray
 Shape = tuple[int, ...]
+Runtime = Callable[[TileDetector, UInt8[np.ndarray, "b h w 3"]], Outputs]  # as `TileDetector.look`
 
 _THREADS = min(os.cpu_count() or 1, 12)
 _TILES_READ_AHEAD = 16  # an image with more is read tile by tile, as the device takes them
@@ -60,6 +61,7 @@ class Detector:
     scaling: PixelScaling
     variables: Variables = dataclasses.field(repr=False)
     keeps_programs: bool = False  # in the cache folder, as the commands do
+    runtime: Runtime | None = None  # of the dense network, if not JAX
 
     def with_settings(self, changes: Mapping[str, Any]) -> Self:
         """The same weights with other `detect.*` or `tiling.*` settings, or other `data.bands`."""
@@ -82,7 +84,7 @@ class Detector:
     def identity(self) -> str:
         """A digest of all that the detections depend on, but for the image."""
         config, weights = self.config, jax.tree.leaves(jax.device_get(self.variables))
-        settings = config.network, config.method, config.tiling, config.detect
+        settings = config.network, config.method, config.tiling, config.detect, bool(self.runtime)
         return recipe(settings, self.classes, self.scaling, *weights)
 
     def predict(self, image: Image, min_score: float | None = None) -> Detections:
@@ -173,10 +175,12 @@ class Detector:
         tiling = self.config.tiling
         if self.config.network.group_norm:
             return [(tiling.size, tiling.size)]
-        larger = [c for c in _shares(self.config.detect.largest_tile or 0) if max(c) > tiling.size]
-        return (
-            _shares(tiling.size) + larger + ([tiling.usual_tile[::-1]] if tiling.usual_tile else [])
-        )
+        largest = self.config.detect.largest_tile or 0
+        # Images often have just that side, so it has a canvas of its own at each scale.
+        scaled = [_shares(largest * scale)[-1] for scale in tiling.scales if scale < 1]
+        larger = [canvas for canvas in _shares(largest) + scaled if max(canvas) > tiling.size]
+        usual = [tiling.usual_tile[::-1]] if tiling.usual_tile else []
+        return _shares(tiling.size) + larger + usual
 
     def tile_detector(self, canvas: Shape) -> TileDetector:
         """With room for boxes by the canvas's area, and no setting that does not bear on a tile."""
@@ -203,7 +207,9 @@ class Detector:
             shape, tiles = pieces[0].canvas.shape, jax.device_put([p.canvas for p in pieces])
             tiles += tiles[:1] * (size - len(tiles))
             with contextlib.nullcontext() if shape in free else turn:
-                found = _detect(self.tile_detector(shape), self.variables, tiles, keep)
+                found = _detect(
+                    self.tile_detector(shape), self.variables, tiles, keep, self.runtime
+                )
             if _on_cpu():
                 free.add(shape)
             return zip(pieces, map(Detections, *jax.device_get(found)), strict=False)
@@ -224,7 +230,7 @@ def _on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def _shares(side: int) -> list[Shape]:
+def _shares(side: float) -> list[Shape]:
     return [tuple(32 * math.ceil(side * n / 256) for n in canvas) for canvas in _CANVASES]
 
 
@@ -233,14 +239,20 @@ def _detect(
     variables: Variables,
     tiles: Sequence[UInt8[Array, "h w 3"]],
     keep_programs: bool,
+    runtime: Runtime | None,
 ) -> Found:
-    if not _on_cpu():
+    if not (runtime or _on_cpu()):
         return _suppress(detector, _propose(detector, variables, tiles))
     call = call_kept if keep_programs else operator.call
-    found = jax.device_get(call(_propose, detector, variables, tiles))
-    return call(_suppress, detector, _trimmed(found))
+    if runtime:
+        outputs = jax.device_put(runtime(detector, np.stack(tiles)), may_alias=True)
+        found = call(_candidates, detector, variables, outputs)
+    else:
+        found = call(_propose, detector, variables, tiles)
+    return call(_suppress, detector, _trimmed(jax.device_get(found)))
 
 
+_candidates = jax.jit(TileDetector.candidates, static_argnums=0)
 _suppress = jax.jit(TileDetector.suppress, static_argnums=0)
 
 

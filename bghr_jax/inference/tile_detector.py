@@ -15,8 +15,10 @@ from bghr_jax.geometry import box_to_hbox, canonical, hbox_to_box, nms_fixed
 from bghr_jax.inference.candidates import Found, map_real_rows, refine_by_votes
 from bghr_jax.models import Network, Variables
 from bghr_jax.models.anchor_points import Grid
+from bghr_jax.models.network import Outputs
 from bghr_jax.supervision import Method, build_method
 
+_FINEST_STRIDE = 4  # of the network's maps
 _CORRECTOR_SHARE = 0.7  # of the score's geometric mean; the rest is the dense head's
 _CPU_BLOCK, _GPU_BLOCK = 128, 1024  # candidates corrected at once
 
@@ -31,9 +33,21 @@ class TileDetector:
 
     def propose(self, variables: Variables, tiles: UInt8[Array, "b h w 3"]) -> Found:
         """The candidates for NMS, of each view in turn."""
+        return self.candidates(variables, self.look(variables, tiles))
+
+    def look(self, variables: Variables, tiles: UInt8[Array, "b h w 3"]) -> Outputs:
+        """The dense network, on each tile and then, as test-time augmentation, its mirror image."""
+        if self.config.detect.mirror:
+            tiles = jnp.stack([tiles, tiles[:, :, ::-1]], axis=1).reshape(-1, *tiles.shape[1:])
+        network: Any = self._network(build_method(self.config.method))
+        return network.apply(variables, tiles)
+
+    def candidates(self, variables: Variables, outputs: Outputs) -> Found:
         method = build_method(self.config.method)
-        propose = functools.partial(self._propose, method, variables)
-        found = _flip_augmented(propose, tiles) if self.config.detect.mirror else propose(tiles)
+        height, width = (_FINEST_STRIDE * cells for cells in outputs.maps[0].shape[1:3])
+        grid = Grid.of(width, self.config.network.strides, height=height)
+        found = self._of_each_view(method, variables, outputs, grid)
+        found = _views_joined(found, width) if self.config.detect.mirror else found
         return self._where_angle_free(found, method.coder.straighten(found.boxes))
 
     def suppress(self, candidates: Found) -> Found:
@@ -75,15 +89,14 @@ class TileDetector:
             boxes=jnp.where(angle_free[found.labels[..., None]] > 0, boxes, found.boxes)
         )
 
-    def _propose(
-        self, method: Method, variables: Variables, tiles: UInt8[Array, "b h w 3"]
+    def _network(self, method: Method) -> Network:
+        return method.network(self.config.network, len(self.classes))
+
+    def _of_each_view(
+        self, method: Method, variables: Variables, outputs: Outputs, grid: Grid
     ) -> Found:
         """The best cells' boxes, after the corrector's second look if the network has one."""
-        settings = self.config.detect
-        network = method.network(self.config.network, len(self.classes))
-        apply: Any = functools.partial(network.apply, variables)
-        logits, raw, maps = apply(tiles)
-        grid = Grid.of(tiles.shape[2], network.config.strides, height=tiles.shape[1])
+        settings, network, (logits, raw, maps) = self.config.detect, self._network(method), outputs
         scores = jax.nn.sigmoid(logits)
         scores = jnp.where(scores > settings.min_probability, scores, 0)
         if method.coder.centerness:
@@ -94,7 +107,7 @@ class TileDetector:
         found = jax.vmap(best)(method.coder.decode(raw, grid), scores)
         if not network.corrects:
             return found
-        correct = functools.partial(apply, maps, method=Network.correct)
+        correct: Any = functools.partial(network.apply, variables, maps, method=Network.correct)
         return _corrected(correct, found, self._map_real_rows)
 
 
@@ -116,10 +129,9 @@ def _corrected(
     return Found(seen[..., :5], scores, found.labels)
 
 
-def _flip_augmented(propose: Callable[[Array], Found], tiles: UInt8[Array, "b h w 3"]) -> Found:
-    """Test-time augmentation: a tile's candidates, and those of it flipped left to right."""
-    count, height, width, _ = tiles.shape
-    found = propose(jnp.stack([tiles, tiles[:, :, ::-1]], axis=1).reshape(-1, height, width, 3))
+def _views_joined(found: Found, width: int) -> Found:
+    """Each tile's candidates, and those of its mirror image flipped back."""
+    count = found.scores.shape[0] // 2
     signs = np.array([[[1, 1, 1, 1, 1]], [[-1, 1, 1, 1, -1]]], np.float32)
     shifts = np.array([[[0, 0, 0, 0, 0]], [[width, 0, 0, 0, 0]]], np.float32)
     boxes = found.boxes.reshape(count, 2, -1, 5) * signs + shifts

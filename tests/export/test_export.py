@@ -102,6 +102,19 @@ def test_a_trained_run_in_batches_of_any_size(tiny_run, for_tiles, runtime):
     assert_same(run(PICTURES[1:]), expected[1:])
 
 
+@pytest.mark.parametrize("mirror", [False, True])
+def test_openvino_behind_predict_finds_the_same_objects(tiny_run, mirror, monkeypatch):
+    """In bfloat16 if the CPU has it, which must not reach the boxes' coordinates."""
+    detector = load(tiny_run).with_settings({"detect.mirror": mirror})
+    expected, faster = detector.predict(PICTURES[0], 0.2), export.with_openvino(detector)
+    monkeypatch.setattr("bghr_jax.inference.detector._propose", None)
+    found = faster.predict(PICTURES[0], 0.15)
+    overlaps = np.asarray(geometry.rotated_iou(expected.boxes[:, None], found.boxes))
+    assert len(overlaps) >= 3 and np.median(overlaps.max(1)) > 0.99
+    np.testing.assert_allclose(found.scores[overlaps.argmax(1)], expected.scores, atol=0.01)
+    assert faster.identity() != detector.identity()
+
+
 def test_stablehlo_has_the_same_boxes_and_facts(tiny_run, for_tiles, tmp_path):
     content, detector = exported(tiny_run, tmp_path / "model.stablehlo"), load(tiny_run)
     outputs = jax.device_get(jax.export.deserialize(bytearray(content)).call(PICTURES))
@@ -163,6 +176,13 @@ def test_the_graph_keeps_to_tensorrts_rules(tiny_run):
     casts = {node.attribute[0].i for node in nodes if node.op_type == "Cast"}
     types = casts | {constant.data_type for constant in constants.values()}
     assert set(map(onnx.TensorProto.DataType.Name, types)) <= {"BOOL", "FLOAT", "INT32", "INT64"}
+
+
+def test_no_map_is_transposed_between_two_convolutions(for_tiles):
+    """OpenVINO would take longer over that than over the network."""
+    nodes = onnx.load_from_string(for_tiles).graph.node
+    made_by = {node.output[0]: node.op_type for node in nodes}
+    assert [made_by[n.input[0]] for n in nodes if n.op_type == "Conv"].count("Transpose") == 1
 
 
 def test_export_replaces_only_an_earlier_export(tiny_run, tmp_path, capsys):

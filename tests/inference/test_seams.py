@@ -30,7 +30,7 @@ def paint(boxes, size=SIZE):
     return image
 
 
-def see(_, variables, tiles, keep_programs):
+def see(_, variables, tiles, *options):
     """A box round what shows of each object. Small pieces score best, which misleads plain NMS."""
     boxes, scores = np.zeros((len(tiles), 255, 5)), np.zeros((len(tiles), 255))
     for index, tile in enumerate(map(np.asarray, tiles)):
@@ -140,6 +140,12 @@ def test_tiles_grow_where_that_saves_pixels(detector, shapes, size, canvases):
     growing = detector.with_settings({"detect.largest_tile": 512})
     assert_one_box_each(growing.predict(paint(boxes, size)), boxes)
     assert [shape[1:3] for shape in shapes] == canvases
+
+
+def test_a_frame_of_the_largest_side_is_hardly_padded(detector, shapes):
+    scaled = detector.with_settings({"detect.largest_tile": 512, "tiling.scales": (0.8,)})
+    scaled.predict(paint([(99, 99, 40, 20, 1)], (512, 512)))
+    assert shapes == [(1, 416, 416, 3)]
 
 
 def test_a_larger_tile_has_room_for_more_boxes(detector):
