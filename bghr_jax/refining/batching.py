@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-BATCH = 32  # more would fall out of a CPU's cache
+BATCH = 32
 
 
 def stream(function: Callable, arguments: Iterator[tuple]) -> Iterator[Any]:
@@ -31,7 +31,10 @@ def stack(items: Sequence[Any]) -> Any:
 
 @functools.cache
 def compiled(function: Callable) -> Callable:
-    """The function of a batch of labels. Less optimising shortens the compiling, at no cost."""
+    """The function of a batch of labels. A CPU takes them in turn, to stay in its cache, and less
+    optimising shortens its compiling at no cost. Other devices take them all at once."""
+    if jax.default_backend() != "cpu":
+        return jax.jit(jax.vmap(jax.default_matmul_precision("highest")(function)))
     return jax.jit(
         lambda *batch: jax.lax.map(lambda one: function(*one), batch),
         compiler_options={"xla_backend_optimization_level": 1},
