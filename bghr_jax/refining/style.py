@@ -49,7 +49,7 @@ def fit_styles(surveys: Mapping[int, Survey]) -> dict[int, ClassModel]:
         model = ClassModel(
             roundness=1 + share * corners,
             padding=0.1 + share * corners,
-            noise=max(noise, 0.05 * min(share * corners, 0.3)),
+            noise=max(noise, 0.09 * min(share * corners, 0.3)),
         )
         return _from_pairs(survey, model)
 
