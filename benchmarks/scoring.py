@@ -1,4 +1,7 @@
-"""Scoring DOTA Task 1 results at ten IoU thresholds, parsing included, against dotadevkit."""
+"""Scoring DOTA Task 1 results, parsing included, against dotadevkit.
+
+It is asked for AP50 alone, as people do ask it. We work out ten thresholds in any case.
+"""
 
 import argparse
 from collections.abc import Iterator
@@ -23,18 +26,14 @@ def ours(folder: str, results: str, classes: np.ndarray) -> Job:
         found = read_results(Path(results), dataset, samples)
         return metrics.score([sample.objects for sample in samples], found, dataset.classes)
 
-    return Job(run, lambda scores: [list(scores.per_class[name].values()) for name in classes])
+    return Job(run, lambda scores: [scores.per_class[name]["ap50"] for name in classes])
 
 
 def devkit(folder: str, results: str, classes: np.ndarray) -> Job:
     from dotadevkit.evaluate.task1 import voc_eval
 
     files = f"{results}/Task1_{{}}.txt", f"{folder}/labelTxt/{{}}.txt", f"{results}/images.txt"
-    thresholds = np.arange(50, 100, 5) / 100
-    return Job(
-        lambda: [[voc_eval(*files, name, t, True)[2] for t in thresholds] for name in classes],
-        lambda table: [[row[0], row[5], np.mean(row)] for row in table],
-    )
+    return Job(lambda: [voc_eval(*files, name, 0.5, True)[2] for name in classes])
 
 
 def keep_what_is_labelled(folder: Path, out: Path) -> list[str]:
@@ -60,6 +59,6 @@ def rows(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
         mine, peer = timing.measure(ours, inputs, environment=timing.ON_CPU), None
         if python := timing.python_with("dotadevkit", args.peer_python):
             peer = timing.measure(devkit, inputs, python=python, repeats=0)  # nothing to warm up
-        timing.report("AP50, AP75 and AP of each class", mine, peer, "dotadevkit", 1e-4)
+        timing.report("AP50 of each class", mine, peer, "dotadevkit", 1e-4)
 
     yield row

@@ -20,6 +20,7 @@ from bghr_jax.inference.detector import Detector
 from tests.data import label_files as lf
 
 KEYS = ("ap50", "ap75", "ap")
+LEARNT = 0.9  # AP50; perfect horizontal boxes get under 0.4 against the rotated labels
 
 
 @pytest.fixture
@@ -44,7 +45,7 @@ def relabel(change):
 def test_a_run_scores_as_its_task1_files_do(here, capsys):
     direct = scores()
     assert "split val" in (out := capsys.readouterr().out) and direct["protocol"] in out
-    assert direct["ap50"] > 0.05 and not direct["on_hulls"]
+    assert direct["ap50"] > LEARNT and direct["angle_error"] < 4 and not direct["on_hulls"]
     assert all(tuple(row) == KEYS for row in direct["per_class"].values())
     assert "Precision" in Path("runs/tiny/report-val.html").read_text()
     assert main(["predict", "val", "--out", "out", "--format", "task1"]) == 0
@@ -76,7 +77,7 @@ def test_horizontal_labels_score_hulls_and_say_so(here, capsys):
         lambda o, classes: dota.to_text(dataclasses.replace(o, quads=o.quads * np.nan), classes)
     )
     result = scores("--data", "val")
-    assert result["on_hulls"] and result["angle_error"] is None and result["ap50"] > 0.05
+    assert result["on_hulls"] and result["angle_error"] is None and result["ap50"] > LEARNT
     out = capsys.readouterr().out
     assert "horizontal hulls" in out and f"{result['turn_error']:.1f}" in out
     assert "turned by 30" in next(Path("runs/tiny").glob("report-*.html")).read_text()
@@ -140,7 +141,7 @@ def test_labels_of_held_out_images_alone_are_not_called_trained_on(
     here, tiny_config, capsys, train_split
 ):
     with_stored_data(train_split=train_split)
-    assert scores("--labels", f"{tiny_config.data.path}/val/labelTxt")["ap50"] > 0.05
+    assert scores("--labels", f"{tiny_config.data.path}/val/labelTxt")["ap50"] > LEARNT
     assert "trained on" not in capsys.readouterr().err
 
 
