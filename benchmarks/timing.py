@@ -34,6 +34,8 @@ TUNED_ALLOCATOR = {
     ":glibc.malloc.hugetlb=1"
 }
 
+CPU_TIME = "BENCHMARK_CPU_TIME"  # with this variable, contenders are timed by CPU seconds
+
 Row = Callable[[], None]  # measures and prints one comparison
 
 
@@ -160,15 +162,21 @@ def _peak_mib() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
+def _now() -> float:
+    if CPU_TIME not in os.environ:
+        return time.perf_counter()
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 def _serve(module: str, name: str, folder: str, repeats: int, budget: float, profile: bool) -> None:
     with np.load(Path(folder, "inputs.npz")) as stored:
         inputs = {key: value if value.ndim else value.item() for key, value in stored.items()}
     job = getattr(importlib.import_module(module), name)(**inputs)
     seconds: list[float] = []
     while len(seconds) <= repeats and (len(seconds) <= 3 or sum(seconds[1:]) < budget):
-        start = time.perf_counter()
+        start = _now()
         result = job.run()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(_now() - start)
         if len(seconds) == 1:
             Path(folder, "warm").touch()
             sys.stdin.read()
