@@ -29,6 +29,10 @@ Pixels = Float[Array, "b h w 3"]
 
 _TILING_FACTS = ("size", "overlap", "scales", "least_side", "fit")
 _GET_ONNX = "pip install onnx, or add `--with onnx` to `uv tool install`"
+_GET_OPENVINO = (  # its dependencies are an older NumPy, and telemetry
+    "pip install --no-deps openvino, or for a uv tool: uv pip install --no-deps openvino --python "
+    '"$(uv tool dir)/bghr-jax"'
+)
 _PADDING = MEAN_COLOUR.round()
 _SIZES_FOR_A_SCALE = 8  # at most this many of a graph's sizes depend on the pixels
 
@@ -71,7 +75,7 @@ def to_stablehlo(detector: Detector, size: Size | None = None, nms: bool = True)
 def with_openvino(detector: Detector) -> Detector:
     """Its dense network runs in OpenVINO: several times as fast on a CPU that has bfloat16."""
     _require("onnx", _GET_ONNX)
-    _require("openvino", "pip install --no-deps openvino (it would ask for an older NumPy)")
+    _require("openvino", _GET_OPENVINO)
     from bghr_jax.export.openvino_runtime import OpenVinoRuntime
 
     return dataclasses.replace(detector, runtime=OpenVinoRuntime(detector.variables))
