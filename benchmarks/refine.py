@@ -73,6 +73,7 @@ def load(
     """
     from bghr_jax import geometry
     from bghr_jax.data.reading import read_dataset, select_split
+    from bghr_jax.data.records import without_angles
 
     dataset, rng = read_dataset(**horizontal), np.random.default_rng(0)
     samples = select_split(dataset, None, (split,))[1]
@@ -90,9 +91,9 @@ def load(
         truth.append(quads * sound[:, None, None])
         sides = np.tile(objects.hboxes[:, 2:] - objects.hboxes[:, :2], 2)
         hboxes = objects.hboxes + noise * sides * rng.normal(size=sides.shape)
-        objects = dataclasses.replace(objects, hboxes=hboxes, quads=objects.quads * np.nan)
+        objects = dataclasses.replace(objects, hboxes=hboxes)
         blind.append(dataclasses.replace(sample, objects=objects))
-    return Row(name, blind, np.concatenate(truth), dataset.classes, scored)
+    return Row(name, without_angles(blind), np.concatenate(truth), dataset.classes, scored)
 
 
 def blurred(row: Row) -> Row:

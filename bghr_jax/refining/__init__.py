@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import ArrayLike, Float, Int
+from jaxtyping import ArrayLike, Float, Int, Shaped
 
 from bghr_jax import geometry
 from bghr_jax.data.images import PixelScaling, open_image
@@ -24,6 +24,7 @@ from bghr_jax.refining import batching, class_priors
 from bghr_jax.refining.class_priors import Seen
 from bghr_jax.refining.crops import Patch, cut_patch, to_image, to_patch
 from bghr_jax.refining.fitness import ClassModel
+from bghr_jax.refining.masks import masks_of
 from bghr_jax.refining.runners_up import distinct_boxes
 from bghr_jax.refining.search import Fit, refine_patch
 from bghr_jax.refining.verdicts import Steering
@@ -52,6 +53,7 @@ class _Job:
     rows: Int[np.ndarray, " m"]  # the labels to work on
     hints: Float[np.ndarray, "n 6"] | None = None
     drawn: Float[np.ndarray, "n 5"] | None = None  # a person's rotated boxes; NaN for the others
+    masks: Shaped[np.ndarray, " n"] | None = None
 
     def only(self, exact: bool) -> "_Job":
         """With the rows that a person has turned, or with the others."""
@@ -160,7 +162,8 @@ def _jobs(samples: Sequence[Sample], hints: Hints | None) -> list[_Job]:
             drawn = np.full((len(objects), 5), np.nan)
             drawn[exact] = geometry.quad_to_box(objects.quads[exact].astype(float))
             drawn[~(drawn[:, 3] > 0)] = np.nan
-        jobs.append(_Job(sample.image, hboxes, objects.labels, np.flatnonzero(usable), hint, drawn))
+        cues = hint, drawn, masks_of(objects)
+        jobs.append(_Job(sample.image, hboxes, objects.labels, np.flatnonzero(usable), *cues))
     return jobs
 
 
@@ -237,7 +240,8 @@ def _patches(jobs: Iterable[_Job], scaling: PixelScaling) -> Iterator[Patch]:
                 for row in job.rows:
                     hint = None if job.hints is None else job.hints[row]
                     others = job.hboxes[job.labels == job.labels[row]]
-                    yield cut_patch(raster.read, raster.size, job.hboxes[row], hint, others)
+                    mask = None if job.masks is None else job.masks[row]
+                    yield cut_patch(raster.read, raster.size, job.hboxes[row], hint, others, mask)
 
 
 def _sample_classes(jobs: list[_Job], scaling: PixelScaling, pool: Executor) -> dict[int, Seen]:

@@ -14,6 +14,7 @@ from bghr_jax.geometry.overlap import host_iou
 from bghr_jax.refining import batching, style
 from bghr_jax.refining.crops import Patch
 from bghr_jax.refining.fitness import LOG_ASPECTS, TILTS, ClassModel, prior, shape_of, tents
+from bghr_jax.refining.masks import class_pull
 from bghr_jax.refining.search import MIDDLE, Fit, refine_patch
 from bghr_jax.refining.style import FEW, Survey
 from bghr_jax.refining.verdicts import Steering, Verdict
@@ -71,7 +72,8 @@ def _fit_class(survey: Survey, model: ClassModel) -> ClassModel:
     clarity = _clarity(odds + image)
     caution = np.interp(clarity, [_UNCLEAR, _CLEAR], [0.35, 0.01])
     verdict = _verdict(fit, known, upright, clarity)
-    return model._replace(upright=upright, caution=caution, decision=verdict.value)
+    pull = class_pull(patches, model.roundness)
+    return model._replace(upright=upright, caution=caution, decision=verdict.value, pull=pull)
 
 
 def _scaling_step(
@@ -119,7 +121,7 @@ def _steer(model: ClassModel, label: int, steering: Steering) -> ClassModel:
     elif label in steering.turn:
         told = Verdict.TOLD_TO_TURN.value
         model = model._replace(tilt_prior=0 * TILTS, upright=0.0, caution=-1.0, decision=told)
-    return model if model.verdict.turned else model._replace(caution=1.0)
+    return model if model.verdict.turned else model._replace(caution=1.0, pull=0.0)
 
 
 def softmax(scores: Float[np.ndarray, "*n k"]) -> Float[np.ndarray, "*n k"]:

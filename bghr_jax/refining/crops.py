@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
 from bghr_jax.geometry.boxes import Array
+from bghr_jax.refining.masks import POINTS, Mask, extreme_points
 
 SIDE = 64  # of a patch, in pixels
 CONTEXT = 1.35  # a patch's side over its label's longer side
@@ -27,6 +28,8 @@ class Patch(NamedTuple):
     cut: Float[Array, "*n 4"]  # 1 for each side of the label that lies on the image's border
     hint: Float[Array, "*n 3"]  # a detector's log aspect ratio, angle and weight
     neighbours: Float[Array, "*n k 3"]  # the places of labels like this one, and how alike they are
+    mask: Float[Array, "*n points 2"]  # its convex outline
+    mask_score: Float[Array, "*n"]  # 0 for none, 1 for the label's own, or else a segmenter's
 
 
 def _scale(hboxes: Float[np.ndarray, "*n 4"]) -> Float[np.ndarray, "*n"]:
@@ -47,6 +50,7 @@ def cut_patch(
     hbox: Float[np.ndarray, " 4"],
     hint: Float[np.ndarray, " 6"] | None = None,
     others: Float[np.ndarray, "n 4"] | None = None,
+    mask: Mask | None = None,
 ) -> Patch:
     """The patch of a label that overlaps its image; `read(window, size)` supplies the pixels.
 
@@ -68,7 +72,9 @@ def cut_patch(
     label = (hbox[2:] - hbox[:2]) / scale
     neighbours = _neighbours(hbox, hbox[None] if others is None else others) / (scale, scale, 1)
     cut = cut_sides(hbox, image_size)
-    return Patch(pixels, scale, label, image / scale, cut, _shape_of(hint), neighbours)
+    outline = (extreme_points(mask[0]) - centre) / scale if mask else np.zeros((POINTS, 2))
+    cues = _shape_of(hint), neighbours, outline, mask[1] if mask else 0.0
+    return Patch(pixels, scale, label, image / scale, cut, *cues)
 
 
 def _neighbours(

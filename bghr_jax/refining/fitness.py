@@ -10,6 +10,7 @@ from bghr_jax.geometry.boxes import Array, namespace
 from bghr_jax.geometry.family import box_at
 from bghr_jax.refining import network
 from bghr_jax.refining.crops import Patch
+from bghr_jax.refining.masks import drawn_to_mask, mask_odds
 from bghr_jax.refining.verdicts import Verdict
 
 LOG_ASPECTS = np.linspace(0, 3, 31, dtype=np.float32)  # where a class's prior is tabulated
@@ -33,6 +34,7 @@ class ClassModel(NamedTuple):
     noise: Float[Array, ""] = 0.01  # in a label's sides, as a share of its size
     caution: Float[Array, ""] = 0.0  # the IoU that a box must be expected to gain over its label
     decision: Float[Array, ""] = 0.0  # the verdict, as an array can hold it
+    pull: Float[Array, ""] = 0.0  # of a segmenter's mask on the extent of a box, from 0 to 1
 
     @property
     def verdict(self) -> Verdict:
@@ -44,7 +46,7 @@ def prior(boxes: Float[Array, "*n k 5"], patch: Patch, model: ClassModel) -> Flo
     log_aspect, tilt = shape_of(boxes)
     whole = 1 - 0.7 * patch.cut.max(axis=-1, keepdims=True)  # a piece can have any shape
     usual = whole * (tents(log_aspect, LOG_ASPECTS) @ model.aspect_prior)
-    usual += tents(tilt, TILTS) @ model.tilt_prior
+    usual += tents(tilt, TILTS) @ model.tilt_prior + mask_odds(boxes, patch)
     return usual - _from_hint(log_aspect, boxes[..., 4], patch.hint) - _crowding(boxes, patch)
 
 
@@ -103,7 +105,8 @@ class Problem(NamedTuple):
         sides = jnp.maximum(patch.label + high - low, patch.label / 2)
         boxes = box_at(particles[..., 0], sides, model.roundness)
         padded = boxes[..., 2:4] + model.padding / patch.scale
-        return jnp.concatenate([(low + high) / 2, padded, boxes[..., 4:]], axis=-1)
+        boxes = jnp.concatenate([(low + high) / 2, padded, boxes[..., 4:]], axis=-1)
+        return drawn_to_mask(boxes, patch, model.pull, model.padding / patch.scale)
 
     def judge(self, boxes: Float[Array, "n 5"]) -> network.Opinion:
         return network.judge(network.trained(), self.maps, self.patch.scale, boxes)

@@ -88,13 +88,7 @@ def _describe(
 def _with_exact(sample: Sample, entries: Mapping[int, Entry]) -> Sample:
     if not entries:
         return sample
-    objects, rows = sample.objects, list(entries)
-    quads, confidence, unturned = (
-        objects.quads.copy(),
-        objects.confidence.copy(),
-        objects.unturned.copy(),
-    )
-    quads[rows] = geometry.box_to_quad(np.array([entry.settled for entry in entries.values()]))
-    confidence[rows], unturned[rows] = np.nan, False
-    objects = dataclasses.replace(objects, quads=quads, confidence=confidence, unturned=unturned)
+    objects, rows = sample.objects[np.arange(len(sample.objects))], list(entries)  # a copy
+    objects.quads[rows] = geometry.box_to_quad(np.array([one.settled for one in entries.values()]))
+    objects.confidence[rows], objects.unturned[rows], objects.polygons[rows] = np.nan, False, None
     return dataclasses.replace(sample, objects=objects)

@@ -14,6 +14,7 @@ from bghr_jax.refining.confidence import confidence
 from bghr_jax.refining.crops import Patch
 from bghr_jax.refining.fitness import ClassModel, Problem, prior
 from bghr_jax.refining.maps import feature_maps
+from bghr_jax.refining.masks import turns_to_own_mask
 from bghr_jax.refining.network import Opinion
 from bghr_jax.swarm import pso
 
@@ -92,18 +93,17 @@ def least_risk(
 ) -> tuple[Float[Array, " 5"], Float[Array, ""]]:
     """The draw with the highest mean IoU with the others, blended with those near it, and that
     mean; or else the label, if it does nearly as well. `upright` is the chance that it is right."""
-    label = jnp.zeros(5).at[2:4].set(problem.patch.label)
+    patch, model, _ = problem
+    label = jnp.zeros(5).at[2:4].set(patch.label)
     choices = jnp.vstack([label, problem.boxes(draws)])
     overlaps = geometry.rotated_iou(choices[:, None], choices)
     expected = overlaps @ jnp.r_[upright, (1 - upright) * weights]
     best = 1 + expected[1:].argmax()
     near = weights * jnp.maximum(overlaps[best, 1:] - _NEAR, 0)
-    hidden = jnp.r_[0, problem.patch.cut]
+    hidden = jnp.r_[0, patch.cut]
     blend = problem.boxes(near @ jnp.where(hidden, abs(draws), draws) / near.sum())
-    turned = (
-        expected[best] - expected[0]
-        > problem.model.caution + _CUT_CAUTION * problem.patch.cut.max()
-    )
+    turned = expected[best] - expected[0] > model.caution + _CUT_CAUTION * patch.cut.max()
+    turned = jnp.where(patch.mask_score == 1, turns_to_own_mask(blend, patch, model), turned)
     return jnp.where(turned, blend, label), jnp.where(turned, expected[best], expected[0])
 
 

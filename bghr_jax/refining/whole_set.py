@@ -24,6 +24,7 @@ from bghr_jax.data.records import Dataset, Sample
 from bghr_jax.refining import Hints, Models, Refined
 from bghr_jax.refining.fitness import ClassModel
 from bghr_jax.refining.handover import Handover
+from bghr_jax.refining.masks import masks_of
 from bghr_jax.refining.verdicts import Steering
 from bghr_jax.report import draw
 from bghr_jax.report.pages import review_page
@@ -154,7 +155,13 @@ def _recipe(
     images = [destination.origins[sample.image].digest for sample in samples]
     objects = [sample.objects for sample in samples]
     labels = (c for o in objects for c in (o.hboxes, o.labels, o.ignore, o.exact, o.quads[o.exact]))
-    return recipe(images, scaling, list(map(sorted, steering)), *labels, *(hints or ()))
+    masks = (
+        recipe(index, row, *mask)
+        for index, one in enumerate(objects)
+        for row, mask in enumerate(masks_of(one))
+        if mask
+    )
+    return recipe(images, scaling, list(map(sorted, steering)), *labels, *masks, *(hints or ()))
 
 
 def _learn(
