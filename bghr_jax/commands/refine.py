@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from bghr_jax.refining.whole_set import Upgraded
 
 _NO_OBJECTS = "no label file has an object"
+SEGMENTER = "facebook/sam2.1-hiera-tiny"
 _OWN = True  # `--truth` with no path
 
 
@@ -41,6 +42,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--draw", action="store_true", help="draw images before and after, least confident first")
     add("--workdir", type=Path, metavar="DIR", help="a trained run, whose detector then helps")
+    add(
+        "--segmenter",
+        nargs="?",
+        const=SEGMENTER,
+        metavar="NAME|DIR",
+        help=f"a promptable model whose masks help with the boxes in doubt; default: {SEGMENTER}",
+    )
     for option, help in (
         ("--keep-horizontal", "classes whose boxes stay as they are"),
         ("--turn", "classes to turn, even if they seem round or unclear"),
@@ -64,8 +72,9 @@ def run(args: argparse.Namespace) -> int:
     from bghr_jax.data.images import fit_scaling
     from bghr_jax.data.reading import distinct_samples
     from bghr_jax.data.records import without_angles
-    from bghr_jax.refining import whole_set
+    from bghr_jax.refining import sheets, whole_set
     from bghr_jax.refining.hints import detector_hints
+    from bghr_jax.refining.segmenter import load_segmenter
 
     _check_options(args)
     process.prepare()
@@ -79,6 +88,7 @@ def run(args: argparse.Namespace) -> int:
     inputs = [args.data, args.labels, args.images, None if args.truth is _OWN else args.truth]
     destination = args.out and whole_set.checked_output(dataset, args.out, args.format, inputs)
     detector = args.workdir and _detector(args, samples, classes, terminal)
+    segmenter = args.segmenter and load_segmenter(args.segmenter)
     scaling = detector.scaling if detector else fit_scaling((s.image for s in samples), args.bands)
 
     hints, drawn = None, False
@@ -86,6 +96,13 @@ def run(args: argparse.Namespace) -> int:
         if detector:
             with terminal.bar("Detecting", len(samples)) as advance:
                 hints = detector_hints(detector, samples, classes, advance, destination)
+        if segmenter:
+            with terminal.bar("Finding the boxes in doubt", len(samples)) as advance:
+                chosen = sheets.in_doubt(samples, scaling, hints, steering, advance)
+            count, kept = sum(map(sum, chosen)), destination.progress if destination else None
+            with terminal.bar("Segmenting", count) as advance:
+                samples = sheets.with_masks(samples, chosen, scaling, segmenter, kept, advance)
+            print(f"Segmented {count:,} boxes in doubt")
         with terminal.bar("Refining", len(samples)) as advance:
             if destination:
                 done = whole_set.upgrade(

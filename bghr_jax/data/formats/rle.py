@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-_EDGE_MIDDLES = np.array([[0, 0.5], [1, 0.5], [0.5, 0], [0.5, 1]])  # of a pixel
+EDGE_MIDDLES = np.array([[0, 0.5], [1, 0.5], [0.5, 0], [0.5, 1]])  # of a pixel
 
 
 def border_points(counts: str | Sequence[int], height: int, width: int) -> Float[np.ndarray, "n 2"]:
@@ -19,7 +19,7 @@ def border_points(counts: str | Sequence[int], height: int, width: int) -> Float
     wraps = first // height < last // height
     tops = np.concatenate([first[wraps] // height + 1, last[wraps] // height]) * height
     x, y = np.divmod(np.concatenate([first, last, tops, tops - 1]), height)
-    return (np.column_stack([x, y])[:, None] + _EDGE_MIDDLES).reshape(-1, 2)
+    return (np.column_stack([x, y])[:, None] + EDGE_MIDDLES).reshape(-1, 2)
 
 
 def _decompress(text: str) -> list[int]:

@@ -1,0 +1,78 @@
+"""`--segmenter`, with a threshold standing in for the model; and a real one, if it is installed."""
+
+import sys
+
+import cv2
+import numpy as np
+import pytest
+
+from bghr_jax import geometry
+from bghr_jax.commands import main
+from bghr_jax.data.reading import read_dataset
+from bghr_jax.refining import segmenter
+from tests.refining.painting import boxes_on_grid, iou, paint
+
+
+@pytest.fixture
+def truth(tmp_path, monkeypatch):
+    """Lays out `data`. Its `faint` objects are lost in noise, but for one level of red."""
+    monkeypatch.chdir(tmp_path)
+    boxes = boxes_on_grid(np.random.default_rng(0), 4)
+    clear = paint(np.random.default_rng(0), boxes)
+    faint = paint(np.random.default_rng(0), boxes, contrast=0, speckle=True)
+    faint[..., 2] = 100 + (clear[..., 2] > 110)
+    upright = geometry.box_to_quad(geometry.hbox_to_box(geometry.box_to_hbox(boxes)))
+    for folder in ("images", "labelTxt"):
+        (tmp_path / "data" / folder).mkdir(parents=True)
+    for name, image in (("clear", clear), ("faint", faint)):
+        cv2.imwrite(f"data/images/{name}.png", image)
+        rows = (f"{' '.join(map(str, quad.ravel()))} {name} 0\n" for quad in upright)
+        (tmp_path / f"data/labelTxt/{name}.txt").write_text("".join(rows))
+    return boxes
+
+
+@pytest.fixture
+def prompts(monkeypatch):
+    """The number of boxes in each call of the stand-in. One named `blind` finds nothing."""
+    counts = []
+
+    def load(name):
+        def segment(image, hboxes, windows):
+            counts.append(len(hboxes))
+            for left, top, right, bottom in np.round(windows * len(image)).astype(int):
+                cell = image[top:bottom, left:right, 0].astype(np.float32)
+                yield cell - (256 if name == "blind" else cell.min() / 2 + cell.max() / 2), 0.9
+
+        return segmenter.Segmenter(name, segment)
+
+    monkeypatch.setattr(segmenter, "load_segmenter", load)
+    return counts
+
+
+def refine(*options):
+    return main(["refine", "--data", "data", "--out", "out", *options])
+
+
+def scores(truth):
+    [samples] = read_dataset("out").splits.values()
+    return [iou(geometry.quad_to_box(one.objects.outlines), truth).mean() for one in samples]
+
+
+def test_masks_settle_the_boxes_in_doubt_and_are_found_once(truth, prompts):
+    assert refine() == 0
+    clear, faint = scores(truth)
+    for _ in range(2):
+        assert refine("--segmenter") == 0
+    assert len(prompts) == 1 and 16 <= prompts[0] < 32
+    assert scores(truth)[0] > clear - 0.01 and scores(truth)[1] > max(0.8, faint + 0.1)
+    assert refine("--segmenter", "blind") == 0 and scores(truth) == [clear, faint]
+
+
+def test_a_class_kept_horizontal_is_not_segmented(truth, prompts):
+    assert refine("--segmenter", "--keep-horizontal", "clear", "faint") == 0 and not prompts
+
+
+def test_the_missing_extra_is_named(truth, tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert refine("--segmenter") == 2 and not (tmp_path / "out").exists()
+    assert "needs the `segmenter` extra" in capsys.readouterr().err
