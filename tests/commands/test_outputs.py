@@ -299,7 +299,7 @@ def test_one_process_writes_in_a_folder_at_a_time(capsys):
 
 
 def test_export_replaces_only_its_own_file(monkeypatch):
-    monkeypatch.setattr("bghr_jax.export.to_onnx", lambda detector: os.urandom(8))
+    monkeypatch.setattr("bghr_jax.export.to_onnx", lambda *_, **__: os.urandom(8))
     assert bghr("export --out model.onnx") == bghr("export --out model.onnx") == 0
     Path("model.onnx").write_bytes(b"quantised")
     assert bghr("export --out model.onnx") == 2

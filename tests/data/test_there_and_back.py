@@ -352,7 +352,7 @@ def test_each_tools_shapes(tmp_path, export, old, new, row, box):
         (tools.cvat, 'name="hull"', 'name="bghr_boxes"', "'wood' is not a number"),
         (tools.cvat_video, 'frame="3"', 'frame="8"', "found no image 'frame_000008'"),
         (tools.label_studio, '"width": 35.0', '"width": -1', "region r0: .* negative side"),
-        (tools.label_studio, '"to_name": "image"', '"to_name": "b"', "several images"),
+        (tools.label_studio, '"to_name": "image"', '"to_name": "b"', "images .* 'b', 'image'"),
         (tools.label_studio, "b.png", "b.mp4", r"\[0\]: the task's `data` names no image"),
         (tools.label_studio, '"result": [], "was', '"result": 1, "x', "lists of objects"),
     ],

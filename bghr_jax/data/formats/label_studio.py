@@ -43,8 +43,12 @@ def read(
         with findings.at(shapes.locate(file, f"[{index}]")):
             name = _image_name(task)
             regions, scored = _regions(task, lambda kind, n=name: findings.warn(kind, n))
-            if len({str(region[0].get("to_name")) for region in regions}) > 1:
-                raise ValueError("its regions are on several images; export one image a task")
+            shown = {shapes.quote(on) for region in regions if (on := region[0].get("to_name"))}
+            if len(shown) > 1:
+                raise ValueError(
+                    f"its regions are on several images (`to_name` is {', '.join(sorted(shown))}); "
+                    "export one image a task"
+                )
             size, found = upright_size(name) or _declared_size(regions), []
             for number, region in enumerate(regions):
                 where = f"[{index}], region {region[0].get('id', number)}"
