@@ -27,6 +27,12 @@ def scene(shapes=None, seed=0, **look):
     return paint(rng, truth, **look), geometry.box_to_hbox(truth), truth
 
 
+def visible(boxes, edge):
+    frame = np.float32([[0, -99], [edge, -99], [edge, 999], [0, 999]])
+    quads = np.float32(geometry.box_to_quad(boxes))
+    return [cv2.intersectConvexConvex(quad, frame)[1][:, 0] for quad in quads]
+
+
 def gain(image, hboxes, truth):
     refined = refine_boxes(image, hboxes).boxes
     return iou(refined, truth).mean() - iou(geometry.hbox_to_box(hboxes), truth).mean()
@@ -62,6 +68,29 @@ def test_the_swarm_mends_sloppy_labels():
     sloppy = hboxes + np.random.default_rng(1).normal(0, 0.03, sides.shape) * sides
     hulls = geometry.box_to_hbox(refine_boxes(image, sloppy).boxes)
     assert abs(hulls - hboxes).mean() < 0.85 * abs(sloppy - hboxes).mean()
+
+
+def test_objects_cut_by_the_edge_are_turned():
+    image, hboxes, truth = scene({"angle": (0.5, 1.1)})
+    edge, cut = 358, truth[:, 0] > 320
+    hboxes[cut] = [np.r_[q.min(0), q.max(0)] for q in visible(truth[cut], edge)]
+    boxes, confidence = refine_boxes(image[:, :edge], hboxes)
+    found, true = visible(boxes[cut], edge), visible(truth[cut], edge)
+    shared = np.array([cv2.intersectConvexConvex(*q)[0] for q in zip(found, true, strict=True)])
+    areas = np.array([[cv2.contourArea(q) for q in quads] for quads in (found, true)])
+    assert (shared / (areas.sum(axis=0) - shared)).mean() > max(0.85, confidence[cut].mean() - 0.1)
+
+
+@pytest.mark.parametrize("angle", [0.7, -0.85])
+def test_striped_objects_side_by_side_are_not_taken_crosswise(angle):
+    centres = geometry.rotate(np.outer(np.arange(-3, 4), [0, 15.0]), angle) + 96
+    truth = np.column_stack([centres, np.tile([56, 14, angle], (7, 1))])
+    pixels = np.stack(np.meshgrid(*[np.arange(192) + 0.5] * 2), axis=-1)
+    along, across = geometry.rotate(pixels - 96, -angle).transpose(2, 0, 1)
+    inside = (abs(along) < 28) & (abs(across) < 52) & (abs((across + 7.5) % 15 - 7.5) < 7)
+    image = cv2.GaussianBlur(70 + inside * (100 + 60 * np.sign(np.sin(along))), (0, 0), 0.7)
+    boxes = refine_boxes(image.astype(np.uint8), geometry.box_to_hbox(truth)).boxes
+    assert iou(boxes, truth).min() > 0.75
 
 
 @pytest.mark.parametrize("across", [1, 2, 6])
