@@ -112,7 +112,7 @@ def rows(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
 
     if "iou" in args.rows:
         rng = np.random.default_rng(0)
-        for scene, count in ((mixed, 500), (mixed, 2000), (parked, 2000)):
+        for scene, count in ((mixed, 50), (mixed, 500), (mixed, 2000), (parked, 2000)):
             a = rng.permutation(scene(rng, count)).astype(np.float32)
             yield iou(f"IoU, {count:,} x {count:,}, {scene.__name__}", a, jittered(rng, a))
         a, b = (pile(rng, 2000).astype(np.float32) for _ in range(2))

@@ -1,5 +1,6 @@
 """Exact rotated IoU, compiled. `overlap.py` has the maths."""
 
+import math
 from typing import Any
 
 import jax
@@ -16,12 +17,14 @@ from bghr_jax.geometry.overlap import (
     corners_in,
     edges_of,
     frames_iou,
+    host_iou,
     iou_from,
     signed_shared_area,
 )
 from bghr_jax.geometry.pairs import near_pairs
 
-_MANY_PAIRS = 1 << 16  # fewer are measured sooner than the near ones are found
+_FEW_PAIRS = 1 << 10  # these are measured sooner than the near ones are found
+_HUGE = 1e9  # NumPy would warn of products that overflow, or are not numbers
 _FEW_NEAR = 0.03  # of the pairs; one that is found costs 30 times as much
 _BATCH = 1 << 12  # pairs that stay in cache
 _ALIGNMENT = 64  # bytes; JAX takes such an array without a copy
@@ -36,32 +39,47 @@ def rotated_iou(
 
     Leading axes broadcast, so `rotated_iou(a[:, None], b)` is the matrix of all pairs.
     """
-    if _is_large_matrix(a, b) and (matrix := _scattered_iou(a, b)) is not None:
-        return jax.device_put(matrix, may_alias=True)
+    on_cpu = _is_at_hand(a) and _is_at_hand(b) and jax.default_backend() == "cpu"
+    if on_cpu and (iou := _in_numpy(a, b)) is not None:
+        return jax.device_put(iou, may_alias=True)
     return _every_iou(a, b)
 
 
-def _is_large_matrix(a: Any, b: Any) -> bool:
-    """Of many boxes against many others, whose values are at hand on a CPU."""
-    if not all(isinstance(x, np.ndarray | jax.Array) and not isinstance(x, Tracer) for x in (a, b)):
-        return False
-    is_matrix = a.shape[1:] == (1, 5) and b.shape[-1:] == (5,) and b.shape[:-2] in ((), (1,))
-    return is_matrix and a.size * b.size >= 25 * _MANY_PAIRS and jax.default_backend() == "cpu"
+def _is_at_hand(boxes: Any) -> bool:
+    is_array = isinstance(boxes, np.ndarray | jax.Array) and not isinstance(boxes, Tracer)
+    return is_array and boxes.shape[-1:] == (5,)
+
+
+def _in_numpy(a: Any, b: Any) -> np.ndarray | None:
+    """For few pairs, or a matrix. Compiling would take 0.1 s for each image's number of boxes."""
+    a, b = (b, a) if _is_matrix(b, a) else (a, b)
+    size = math.prod(np.broadcast_shapes(a.shape, b.shape)[:-1])
+    if size > _BATCH and not _is_matrix(a, b):
+        return None
+    a, b = (as_floats(np.asarray(x)) for x in (a, b))
+    dtype = np.result_type(*(np.promote_types(x.dtype, np.float32) for x in (a, b)))
+    if not all(abs(x).max(initial=0) < _HUGE for x in (a, b)):
+        return None
+    a, b = (x.astype(jax.dtypes.canonicalize_dtype(dtype), copy=False) for x in (a, b))
+    if size > _FEW_PAIRS and _is_matrix(a, b):
+        return _scattered_iou(a[:, 0], b.reshape(-1, 5))
+    return np.asarray(host_iou(a, b))
+
+
+def _is_matrix(rows: Any, columns: Any) -> bool:
+    return rows.shape[1:] == (1, 5) and columns.shape[:-2] in ((), (1,))
 
 
 def _scattered_iou(
-    a: Float[Array, "n 1 5"], b: Float[Array, "*#one m 5"]
+    a: Float[np.ndarray, "n 5"], b: Float[np.ndarray, "m 5"]
 ) -> Float[np.ndarray, "n m"] | None:
     """Measures only the pairs that are near each other; None if those are many."""
-    boxes = np.concatenate([as_floats(np.asarray(x)).reshape(-1, 5) for x in (a, b)])
-    dtype = jax.dtypes.canonicalize_dtype(np.promote_types(boxes.dtype, np.float32))
-    if not np.isfinite(boxes := boxes.astype(dtype)).all():
+    frames, size = np.array(Frame.of(np.concatenate([a, b]))), len(a) * len(b)
+    most = max(_FEW_NEAR * size, 4 * _BATCH)
+    if (pairs := near_pairs(Frame(*frames).hulls, len(a), most)) is None:
         return None
-    frames, size = np.array(Frame.of(boxes)), len(a) * b.shape[-2]
-    if (pairs := near_pairs(Frame(*frames).hulls, len(a), _FEW_NEAR * size)) is None:
-        return None
-    memory = np.zeros(size + _ALIGNMENT, dtype)
-    matrix = memory[-memory.ctypes.data % _ALIGNMENT // dtype.itemsize :][:size].reshape(len(a), -1)
+    memory = np.zeros(size + _ALIGNMENT, a.dtype)
+    matrix = memory[-memory.ctypes.data % _ALIGNMENT // a.itemsize :][:size].reshape(len(a), -1)
     for start in range(0, len(pairs[0]), _BATCH):
         i, j = (rows[start : start + _BATCH] for rows in pairs)
         matrix[i, j] = frames_iou(Frame(*frames.take(i, 1)), Frame(*frames.take(len(a) + j, 1)))

@@ -1,3 +1,5 @@
+import itertools
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -70,6 +72,7 @@ CASES = {
     "tiny inside huge": (times(BOXES, 100, 100), times(BOXES, 0.01, 0.01)),
     "squares at 45 degrees": (SQUARES, plus(SQUARES, 0, 0, 0, 0, np.pi / 4)),
 }
+FORMS = geometry.rotated_iou, jax.jit(geometry.rotated_iou)  # the first works in NumPy
 gradient = jax.jit(jax.grad(lambda a, b: geometry.rotated_iou(a, b).sum(), (0, 1)))
 
 
@@ -78,8 +81,8 @@ def test_float32_iou_is_exact_and_has_finite_gradients(case):
     a, b = (boxes.astype(np.float32) for boxes in CASES[case])
     expected = [oracle.box_iou(*pair) for pair in zip(a, b, strict=True)]
     tolerance = 0.01 if "slivers" in case else 1e-5  # float32 resolves 1% of such a sliver's width
-    for pair in (a, b), (b, a):
-        iou = geometry.rotated_iou(*pair)
+    for form, pair in itertools.product(FORMS, [(a, b), (b, a)]):
+        iou = form(*pair)
         np.testing.assert_allclose(iou, expected, atol=tolerance)
         assert ((iou >= 0) & (iou <= 1)).all()
         chex.assert_tree_all_finite(gradient(*pair))
@@ -87,7 +90,7 @@ def test_float32_iou_is_exact_and_has_finite_gradients(case):
 
 def test_boxes_apart_have_an_iou_of_exactly_zero():
     apart = slide(BOXES, 0.2, 10)
-    assert not geometry.rotated_iou(BOXES, plus(apart, 0, 0, 0, 0, 0.1)).any()
+    assert not any(form(BOXES, plus(apart, 0, 0, 0, 0, 0.1)).any() for form in FORMS)
 
 
 @pytest.mark.parametrize("boxes", [BOXES, UPRIGHT], ids=["turned", "parallel"])
@@ -155,6 +158,16 @@ def test_a_large_matrix_of_scattered_boxes_is_what_jit_gives(dtype, monkeypatch)
         found = geometry.rotated_iou(a[:, None], others)
         assert isinstance(found, jax.Array) and found.dtype == expected.dtype
         np.testing.assert_allclose(found, expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("count", [0, 3, 60])
+def test_an_images_boxes_are_measured_without_compiling(count, monkeypatch):
+    a, b = BOXES[:count], jitter(BOXES)
+    calls = [(a[:, None], b), (b[None], a[:, None]), (a, b[:count]), (a[:, None], b[0])]
+    expected = [FORMS[1](*call) for call in calls]
+    monkeypatch.setattr(iou, "_every_iou", None)
+    for call, wanted in zip(calls, expected, strict=True):
+        np.testing.assert_allclose(geometry.rotated_iou(*call), wanted, atol=2e-5, strict=True)
 
 
 @pytest.mark.parametrize("odd", [np.nan, 1e30])
