@@ -162,6 +162,10 @@ def _jobs(samples: Sequence[Sample], hints: Hints | None) -> list[_Job]:
             drawn = np.full((len(objects), 5), np.nan)
             drawn[exact] = geometry.quad_to_box(objects.quads[exact].astype(float))
             drawn[~(drawn[:, 3] > 0)] = np.nan
+            # The hull of four rough corners is not their box's, and would pass for a drawn label.
+            off = abs(hboxes - geometry.quad_to_hbox(objects.quads)).max(axis=1)
+            hulls = (off < 0.51) & (drawn[:, 3] > 0)
+            hboxes[hulls] = geometry.box_to_hbox(drawn[hulls])
         cues = hint, drawn, masks_of(objects)
         jobs.append(_Job(sample.image, hboxes, objects.labels, np.flatnonzero(usable), *cues))
     return jobs

@@ -7,6 +7,7 @@ import pytest
 from bghr_jax import geometry
 from bghr_jax.commands import main
 from bghr_jax.data.reading import read_dataset
+from bghr_jax.geometry.family import spans
 from tests.refining.painting import boxes_on_grid, iou, paint
 
 CLASSES = ("ship", "car")
@@ -173,3 +174,36 @@ def test_a_sets_own_truth_is_hidden_from_the_search_that_it_scores(truth, tmp_pa
     files = contents(tmp_path)
     assert main(["refine", "--data", "data", "--truth"]) == 0 and contents(tmp_path) == files
     assert table_of(capsys.readouterr().out) == scores[1]
+
+
+def test_a_persons_boxes_are_kept_and_teach_only_what_they_can_show(tmp_path, monkeypatch, capsys):
+    """Labels hug ellipses, whose true boxes are padded. A third have that box, in whole pixels."""
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    boxes = boxes_on_grid(rng)
+    cv2.imwrite("a.png", paint(rng, boxes, rounded=True))
+    half, true = spans(boxes, 2.0) / 2, boxes + np.array([0, 0, 4, 4, 0])
+    quads, drawn = geometry.box_to_quad(true).round(), np.arange(len(boxes)) % 3 == 0
+    hugging = np.hstack([boxes[:, :2] - half, boxes[:, :2] + half])
+    hulls = np.where(drawn[:, None], geometry.quad_to_hbox(quads), hugging)
+
+    def score(name, hboxes, rotated):
+        annotations = [
+            {"id": i, "image_id": 0, "category_id": 1, "bbox": [*h[:2], *h[2:] - h[:2]]}
+            | {"segmentation": [quads[i].ravel().tolist()] if rotated[i] else []}
+            for i, h in enumerate(hboxes)
+        ]
+        images = [{"id": 0, "file_name": "a.png", "width": 384, "height": 384}]
+        coco = {"images": images, "categories": [{"id": 1, "name": "ship"}]}
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.png").hardlink_to("a.png")
+        (tmp_path / name / "a.json").write_text(json.dumps(coco | {"annotations": annotations}))
+        assert refine("--format", "dota", data=name, out=f"{name}-out") == 0
+        [[sample]] = read_dataset(f"{name}-out").splits.values()
+        assert np.array_equal(sample.objects.quads[rotated], quads[rotated])
+        return iou(geometry.quad_to_box(sample.objects.quads), true)[~drawn].mean()
+
+    alone = score("alone", hugging, drawn & False)
+    assert score("paired", hugging, drawn) > alone + 0.1
+    assert score("hulls", hulls, drawn) > alone - 0.02
+    assert "Kept as drawn: 12" in capsys.readouterr().out
