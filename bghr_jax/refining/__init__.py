@@ -24,7 +24,7 @@ from bghr_jax.refining import batching, class_priors
 from bghr_jax.refining.class_priors import Seen
 from bghr_jax.refining.crops import Patch, cut_patch, to_image, to_patch
 from bghr_jax.refining.fitness import ClassModel
-from bghr_jax.refining.masks import masks_of
+from bghr_jax.refining.masks import NO_MASK, masks_of
 from bghr_jax.refining.runners_up import distinct_boxes
 from bghr_jax.refining.search import Fit, refine_patch
 from bghr_jax.refining.verdicts import Steering
@@ -168,7 +168,9 @@ def _jobs(samples: Sequence[Sample], hints: Hints | None) -> list[_Job]:
             hboxes[hulls] = geometry.box_to_hbox(drawn[hulls])
         cues = hint, drawn, masks_of(objects)
         jobs.append(_Job(sample.image, hboxes, objects.labels, np.flatnonzero(usable), *cues))
-    return jobs
+    if any(job.masks is not None and any(job.masks) for job in jobs):
+        return jobs
+    return [dataclasses.replace(job, masks=None) for job in jobs]  # a smaller program will do
 
 
 def _visible(hboxes: Float[np.ndarray, "n 4"], size: tuple[int, int]) -> np.ndarray:
@@ -244,7 +246,7 @@ def _patches(jobs: Iterable[_Job], scaling: PixelScaling) -> Iterator[Patch]:
                 for row in job.rows:
                     hint = None if job.hints is None else job.hints[row]
                     others = job.hboxes[job.labels == job.labels[row]]
-                    mask = None if job.masks is None else job.masks[row]
+                    mask = None if job.masks is None else job.masks[row] or NO_MASK
                     yield cut_patch(raster.read, raster.size, job.hboxes[row], hint, others, mask)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
 from bghr_jax.geometry.boxes import Array
-from bghr_jax.refining.masks import POINTS, Mask, extreme_points
+from bghr_jax.refining.masks import Mask, extreme_points
 
 SIDE = 64  # of a patch, in pixels
 CONTEXT = 1.35  # a patch's side over its label's longer side
@@ -28,7 +28,7 @@ class Patch(NamedTuple):
     cut: Float[Array, "*n 4"]  # 1 for each side of the label that lies on the image's border
     hint: Float[Array, "*n 3"]  # a detector's log aspect ratio, angle and weight
     neighbours: Float[Array, "*n k 3"]  # the places of labels like this one, and how alike they are
-    mask: Float[Array, "*n points 2"]  # its convex outline
+    mask: Float[Array, "*n points 2"]  # its convex outline; no points if the set has no masks
     mask_score: Float[Array, "*n"]  # 0 for none, 1 for the label's own, or else a segmenter's
 
 
@@ -72,7 +72,7 @@ def cut_patch(
     label = (hbox[2:] - hbox[:2]) / scale
     neighbours = _neighbours(hbox, hbox[None] if others is None else others) / (scale, scale, 1)
     cut = cut_sides(hbox, image_size)
-    outline = (extreme_points(mask[0]) - centre) / scale if mask else np.zeros((POINTS, 2))
+    outline = (extreme_points(mask[0]) - centre) / scale if mask else np.zeros((0, 2))
     cues = _shape_of(hint), neighbours, outline, mask[1] if mask else 0.0
     return Patch(pixels, scale, label, image / scale, cut, *cues)
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 POINTS = 24
 Mask = tuple[Float[np.ndarray, "k 2"], float]  # an outline, and its score: 1 for a label's own
+NO_MASK: Mask = np.zeros((2, 2)), 0.0
 
 _DIRECTIONS = np.exp(2j * np.pi * np.arange(POINTS) / POINTS).view(float).reshape(-1, 2)
 _LEAST_FIT = 0.3  # the IoU of its hull with its label, under which a mask is of something else
@@ -65,7 +66,7 @@ def rectangles(
 def mask_odds(boxes: Float[Array, "*n k 5"], patch: "Patch") -> Float[Array, "*n k"] | float:
     """The log odds that the mask adds to each box, up to a constant."""
     xp, score = namespace(boxes), patch.mask_score[..., None]
-    if xp is np and not score.any():
+    if not patch.mask.size:
         return 0.0
     logs = xp.log(rectangles(boxes[..., 4], patch.mask)[..., 2:4])
     off = logs[..., 0] - logs[..., 1] - xp.log(boxes[..., 2] / boxes[..., 3])
@@ -80,6 +81,8 @@ def drawn_to_mask(
 ) -> Float[Array, "*n 5"]:
     """One label's boxes, moved towards its mask's at the same angles: all the way for its own
     mask, and by the class's `pull` for a segmenter's."""
+    if not patch.mask.size:
+        return boxes
     xp, own = namespace(boxes), patch.mask_score == 1
     target = rectangles(boxes[..., 4].ravel(), patch.mask).reshape(boxes.shape)
     target += xp.where(own, 0, padding) * np.array([0, 0, 1, 1, 0], np.float32)

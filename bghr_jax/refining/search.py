@@ -71,7 +71,7 @@ def refine_patch(patch: Patch, model: ClassModel, explore: Explore = fly) -> Fit
     chances = jax.nn.softmax(scores)
     draws = jnp.vstack([draw(grid, chances, DRAWS), draw(found, jax.nn.softmax(fitness), DRAWS)])
     slack = model.noise + 0.02 * patch.cut.max()
-    share = jnp.interp(slack, np.array([0.005, 0.02]), np.array([0.3, 0.9]))
+    share = jnp.clip(0.1 + 40 * slack, 0.3, 0.9)
     weights = jnp.repeat(jnp.stack([1 - share, share]), DRAWS) / DRAWS
     odds = model.upright * len(TURNS) * chances[MIDDLE]
     upright = odds / (odds + 1 - model.upright + 1e-9)
@@ -103,7 +103,8 @@ def least_risk(
     hidden = jnp.r_[0, patch.cut]
     blend = problem.boxes(near @ jnp.where(hidden, abs(draws), draws) / near.sum())
     turned = expected[best] - expected[0] > model.caution + _CUT_CAUTION * patch.cut.max()
-    turned = jnp.where(patch.mask_score == 1, turns_to_own_mask(blend, patch, model), turned)
+    if patch.mask.size:
+        turned = jnp.where(patch.mask_score == 1, turns_to_own_mask(blend, patch, model), turned)
     return jnp.where(turned, blend, label), jnp.where(turned, expected[best], expected[0])
 
 
