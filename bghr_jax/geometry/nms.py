@@ -55,6 +55,20 @@ def rotated_nms(
     return keep
 
 
+def pairs_above(
+    a: Float[np.ndarray, "n 5"],
+    b: Float[np.ndarray, "m 5"],
+    labels: tuple[Int[np.ndarray, " n"], Int[np.ndarray, " m"]],
+    threshold: float,
+) -> Int[np.ndarray, "2 pairs"]:
+    """Each (i, j) of finite boxes with one label and an IoU above a positive threshold."""
+    frames, shift = np.array(Frame.of(np.concatenate([a, b]))), np.array([[0], [len(a)]])
+    hulls = np.split(Frame(*frames).hulls, [len(a)], axis=1)
+    batches = pair_batches(hulls[0], hulls[1], *labels, 2 / threshold)
+    found = (_overlaps(frames, np.array(pairs) + shift, threshold) - shift for pairs in batches)
+    return np.concatenate([np.zeros((2, 0), int), *found], axis=1)
+
+
 def _best_first(scores: Float[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
     """A stable descending argsort, from two vectorised sorts: several times faster than NumPy's."""
     order = np.argsort(-scores)

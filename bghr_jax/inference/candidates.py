@@ -11,7 +11,7 @@ from bghr_jax.geometry import rotated_iou
 from bghr_jax.swarm.consensus import consensus_box, displace, offsets_from
 
 VOTERS = 12
-_LEAST_IOU = 0.55
+LEAST_IOU = 0.55  # of a voter with the box
 _BLOCK = 64
 
 
@@ -50,15 +50,22 @@ def refine_by_votes(
     how: Literal["average", "swarm"],
     map_rows: Callable[..., Array] = map_real_rows,  # or what stands in for it in an exported graph
 ) -> Found:
-    vote = jax.vmap(consensus_box if how == "swarm" else _average)
-
     def refine(rows: Int[Array, " block"]) -> Float[Array, "block 5"]:
-        near = rotated_iou(kept.boxes[rows, None], candidates.boxes) > _LEAST_IOU
+        near = rotated_iou(kept.boxes[rows, None], candidates.boxes) > LEAST_IOU
         near &= kept.labels[rows, None] == candidates.labels
-        weights, voters = jax.lax.top_k(near * candidates.scores**2, min(VOTERS, near.shape[1]))
-        return vote(kept.boxes[rows], candidates.boxes[voters], weights)
+        scores, voters = jax.lax.top_k(near * candidates.scores, min(VOTERS, near.shape[1]))
+        return voted(kept.boxes[rows], candidates.boxes[voters], scores, how)
 
     return kept._replace(boxes=map_rows(refine, kept.boxes, (kept.scores > 0).sum(), _BLOCK))
+
+
+def voted(
+    boxes: Float[Array, "n 5"],
+    voters: Float[Array, "n k 5"],
+    scores: Float[Array, "n k"],
+    how: Literal["average", "swarm"],
+) -> Float[Array, "n 5"]:
+    return jax.vmap(consensus_box if how == "swarm" else _average)(boxes, voters, scores**2)
 
 
 def _average(

@@ -26,6 +26,7 @@ from bghr_jax.data.output.progress import recipe
 from bghr_jax.data.records import Detections
 from bghr_jax.data.tiles import Tile, tiles_of
 from bghr_jax.errors import InputError
+from bghr_jax.inference import sparse
 from bghr_jax.inference.candidates import Found
 from bghr_jax.inference.merging import CREDIBLE, merge
 from bghr_jax.inference.programs import call_kept
@@ -45,7 +46,6 @@ _BANDS = "data.bands"
 # Height and width, in eighths of the tile size. Each canvas costs one compilation.
 _CANVASES = ((2, 2), (3, 3), (4, 4), (5, 5), (6, 6), (5, 8), (8, 5), (8, 8))
 _BATCH_PIXELS, _LARGEST_BATCH = 8 * 1024**2, 16  # on an accelerator; a CPU gains nothing by batches
-_FEWEST_CANDIDATES = 256  # on a CPU, NMS is compiled for this many times each power of 4
 
 
 class _Piece(NamedTuple):
@@ -249,7 +249,8 @@ def _detect(
         found = call(_candidates, detector, variables, outputs)
     else:
         found = call(_propose, detector, variables, tiles)
-    return call(_suppress, detector, _trimmed(jax.device_get(found)))
+    each = (sparse.suppress(detector, x, call) for x in map(Detections, *jax.device_get(found)))
+    return Found._make(zip(*each, strict=True))  # of a length for each tile
 
 
 _candidates = jax.jit(TileDetector.candidates, static_argnums=0)
@@ -261,17 +262,6 @@ def _propose(
     detector: TileDetector, variables: Variables, tiles: Sequence[UInt8[Array, "h w 3"]]
 ) -> Found:
     return detector.propose(variables, jnp.stack(tiles))  # which spares the host a copy
-
-
-def _trimmed(found: Found) -> Found:
-    """Most candidates are padding, which NMS would measure too."""
-    real, size = np.flatnonzero((found.scores > 0).any(0)), _FEWEST_CANDIDATES
-    while size < len(real):
-        size *= 4
-    trimmed = jax.tree.map(lambda x: np.zeros((len(x), size, *x.shape[2:]), x.dtype), found)
-    for column, values in zip(trimmed, found, strict=True):
-        column[:, : len(real)] = values[:, real]
-    return trimmed
 
 
 def _batches(pieces: Iterable[_Piece]) -> Iterator[tuple[list[_Piece], int]]:
