@@ -26,7 +26,7 @@ _DIRECTIONS = np.exp(2j * np.pi * np.arange(POINTS) / POINTS).view(float).reshap
 _LEAST_FIT = 0.3  # the IoU of its hull with its label, under which a mask is of something else
 _PACKING, _OWN_PACKING = 10.0, 200.0  # log odds for each unit of a rectangle's log area
 _PROPORTION, _TOLERANCE = 0.7, 0.2  # log odds for a log aspect ratio that is off by so much
-_REACH = 0.5  # the log ratio of a mask's side to a box's, at which its pull is halved
+_REACH = 0.3  # the log ratio of a mask's side to a box's, at which its pull is halved
 
 
 def masks_of(objects: Objects) -> Shaped[np.ndarray, " n"]:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -33,6 +34,9 @@ class Segmenter(NamedTuple):
 def load_segmenter(name: str) -> Segmenter:
     """The model of that name on the Hugging Face hub, or in that folder."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read on import
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    # PyTorch would import this compiler for nothing, and it prints pages of leaks at exit.
+    sys.modules.setdefault("triton", None)  # ty: ignore[no-matching-overload]
     try:
         import torch
         import torchvision  # noqa: F401  (the processors need it)
@@ -42,6 +46,7 @@ def load_segmenter(name: str) -> Segmenter:
             "--segmenter needs the `segmenter` extra: pip install torch torchvision transformers, "
             "or add `--with torchvision,transformers` to `uv tool install`"
         ) from None
+    transformers.logging.disable_progress_bar()
     try:
         model, report = transformers.AutoModelForMaskGeneration.from_pretrained(
             name, trust_remote_code=False, output_loading_info=True, dtype=torch.float32

@@ -24,8 +24,8 @@ from bghr_jax.refining.verdicts import Steering, Verdict
 
 _ACROSS, _CELL = 8, 128  # close-ups to a sheet's side; pixels to a close-up's
 _CONTEXT, _MARGIN = 1.5, 16  # a close-up spans its label's longer side times one, plus the other
-_SURE = 0.85  # the confidence above which a mask is no help
-_SHARE, _FEW = 0.6, _ACROSS**2  # of the labels, the most that get a mask; one sheet is always run
+_SURE = 0.9  # the confidence above which a mask is no help
+_SHARE, _FEW = 0.7, _ACROSS**2  # of the labels, the most that get a mask, if that is over a sheet
 
 
 class _CloseUp(NamedTuple):
@@ -42,14 +42,17 @@ def in_doubt(
     steering: Steering = Steering(),  # noqa: B008
     on_progress: Callable[[int], object] | None = None,
 ) -> list[Bool[np.ndarray, " n"]]:
-    """The labels of which a search is least sure, among those with no mask that could be turned."""
+    """The labels of which a search is least sure, but for those with a mask, or in a class that
+    has been found or told to stay horizontal."""
     models = learn_classes(samples, scaling, hints, steering)
     results = refine_samples(samples, scaling, hints, on_progress, models=models)
-    fixed = [c for c, m in models.items() if m.verdict in (Verdict.TOLD_TO_STAY, Verdict.ROUND)]
+    undecided = [c for c, m in models.items() if m.verdict.turned or m.verdict is Verdict.UNCLEAR]
     confidence = np.concatenate([result.confidence for result in results])
     labels = np.concatenate([sample.objects.labels for sample in samples])
     bare = np.array([p is None for sample in samples for p in sample.objects.polygons], bool)
-    rows = np.flatnonzero((confidence > 0) & (confidence < _SURE) & bare & ~np.isin(labels, fixed))
+    rows = np.flatnonzero(
+        (confidence > 0) & (confidence < _SURE) & bare & np.isin(labels, undecided)
+    )
     most = max(round(_SHARE * np.sum((confidence > 0) & (confidence < 1))), _FEW)
     chosen = np.zeros(len(labels), bool)
     chosen[rows[np.argsort(confidence[rows], kind="stable")[:most]]] = True

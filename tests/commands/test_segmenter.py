@@ -76,3 +76,24 @@ def test_the_missing_extra_is_named(truth, tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "torch", None)
     assert refine("--segmenter") == 2 and not (tmp_path / "out").exists()
     assert "needs the `segmenter` extra" in capsys.readouterr().err
+
+
+def test_a_model_loads_from_a_folder_and_a_spoilt_one_is_refused(truth, tmp_path, capsys):
+    """A tiny SAM 2 with random weights."""
+    transformers = pytest.importorskip("transformers")
+    stages = {"blocks_per_stage": [1] * 4, "embed_dim_per_stage": [8, 16, 32, 64]}
+    backbone = stages | {"hidden_size": 8, "global_attention_blocks": []}
+    vision = {
+        "backbone_config": transformers.Sam2HieraDetConfig(**backbone),
+        "backbone_channel_list": [64, 32, 16, 8],
+    }
+    model = transformers.Sam2Model(transformers.Sam2Config(vision_config=vision))
+    model.save_pretrained("tiny")
+    transformers.Sam2Processor(transformers.Sam2ImageProcessor()).save_pretrained("tiny")
+    image, window = np.zeros((512, 512, 3), np.uint8), np.array([[0.25, 0, 0.75, 0.25]])
+    [(logits, score)] = segmenter.load_segmenter("tiny").segment(image, 512 * window, window)
+    assert logits.shape == (64, 128) and 0 <= score <= 1
+
+    model.save_pretrained("tiny", state_dict=dict(list(model.state_dict().items())[5:]))
+    for folder, cause in (("tiny", "its weights lack"), ("data", "cannot load this")):
+        assert refine("--segmenter", folder) == 2 and cause in capsys.readouterr().err
