@@ -12,6 +12,14 @@ from bghr_jax.commands import process
 os.environ["BGHR_CACHE"] = str(Path(__file__).parents[1] / ".pytest_cache" / "bghr")
 
 
+def pytest_collection_modifyitems(items):
+    """One worker takes all the users of a trained run, or else a whole file, so that little is
+    trained or compiled twice."""
+    for item in items:
+        runs = [name for name in ("tiny_run", "unbroken") if name in item.fixturenames]
+        item.add_marker(pytest.mark.xdist_group(runs[0] if runs else item.path.stem))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def compiled_programs_are_kept():
     process.prepare_for_training()
