@@ -21,47 +21,74 @@ from benchmarks import timing
 from benchmarks.timing import Job, Row
 
 ROWS = ("frames", "photograph")
-SIDE, PEERS = 1024, ("yolo26n", "yolo26s")
+SIDE, PEERS, ROUNDS = 1024, ("yolo26n", "yolo26s"), 3
 _OFFLINE = {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "0", "ORT_DISABLE_TELEMETRY": "1"}
 _EXPORT = "from ultralytics import YOLO; YOLO('{}-obb.yaml').export(format='onnx', {})"
 
-
-def _frame_by_frame(detect: Callable[[np.ndarray], int], frames: np.ndarray) -> Job:
-    return Job(lambda: [detect(frame) for frame in frames])
+Count = Callable[[np.ndarray], int]  # the confident boxes in a frame
 
 
-def ours(run: str, mirror: bool, runtime: str, frames: np.ndarray) -> Job:
-    from bghr_jax import export, load
-    from bghr_jax.commands import process
-
-    process.prepare()
-    detector = load(run).with_settings({"detect.mirror": mirror})
-    detector = export.with_openvino(detector) if runtime == "openvino" else detector
-    return _frame_by_frame(lambda frame: len(detector.predict(frame).scores), frames)
-
-
-def _onnxruntime(model: str) -> Callable[[np.ndarray], list[np.ndarray]]:
+def _onnxruntime(model: str | bytes) -> Callable[[np.ndarray], list[np.ndarray]]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = os.process_cpu_count()  # it would count those it may not use
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # in the others' turns
     session = onnxruntime.InferenceSession(model, options)
     return lambda batch: session.run(None, {session.get_inputs()[0].name: batch})
 
 
-def exported(model: str, least: float, frames: np.ndarray) -> Job:
-    run = _onnxruntime(model)
-    return _frame_by_frame(lambda frame: (run(frame[None])[1] >= least).sum(), frames)
+def _yolo(model: Path) -> Count:
+    run = _onnxruntime(str(model))
 
-
-def yolo(model: str, frames: np.ndarray) -> Job:
-    run = _onnxruntime(model)
-
-    def detect(frame: np.ndarray) -> int:
+    def count(frame: np.ndarray) -> int:
         planes = np.multiply(frame.transpose(2, 0, 1), 1 / 255, dtype=np.float32, order="C")
         return (run(planes[None])[0][0, :, 4] > 0.25).sum()
 
-    return _frame_by_frame(detect, frames)
+    return count
+
+
+def _ours(run: Path) -> Iterator[tuple[str, Count]]:
+    from bghr_jax import export, load
+
+    stored = load(run)
+    runtimes = ["jax"] + ["openvino"] * bool(importlib.util.find_spec("openvino"))
+    mirror, least = stored.config.detect.mirror, stored.config.detect.confident
+    for runtime, flips in itertools.product(runtimes, dict.fromkeys([mirror, False])):
+        detector = stored.with_settings({"detect.mirror": flips})
+        detector = export.with_openvino(detector) if runtime == "openvino" else detector
+        name = f"{run.name} in {runtime}" + ", no mirror" * (flips != mirror)
+        yield name, lambda frame, detector=detector: len(detector.predict(frame).scores)
+    exported = _onnxruntime(export.to_onnx(stored, (SIDE, SIDE)))
+    yield f"{run.name}, exported", lambda frame: (exported(frame[None])[1] >= least).sum()
+
+
+def in_turns(runs: np.ndarray, scratch: str, frames: np.ndarray) -> Job:
+    """All take each frame in turn, since a shared machine's speed drifts. Gives a table's lines."""
+    from bghr_jax.commands import process
+
+    process.prepare()
+    peers = {model.stem: _yolo(model) for model in sorted(Path(scratch).glob("*.onnx"))}
+    counters = peers | dict(pair for run in runs for pair in _ours(Path(run)))
+    for count in counters.values():
+        count(frames[0])
+
+    def timed(count: Count, frame: np.ndarray) -> tuple[float, float]:
+        start = timing.now()
+        return count(frame), 1e3 * (timing.now() - start)
+
+    def lines(rounds: list) -> np.ndarray:
+        table = dict(zip(counters, np.median(rounds, 0).mean(0), strict=True))
+        return np.array([
+            f"  {name:<40}{boxes:5.0f} boxes{ms:7.0f} ms"
+            + "".join(f"{table[peer][1] / ms:7.2f}x {peer}" for peer in peers)
+            for name, (boxes, ms) in table.items()
+        ])  # fmt: skip
+
+    return Job(
+        lambda: [[[timed(c, f) for c in counters.values()] for f in frames] for _ in range(ROUNDS)],
+        lines,
+    )
 
 
 def from_the_shell(run: str, image: str, scratch: str) -> Job:
@@ -81,54 +108,27 @@ def frames_of(scenes: Path) -> np.ndarray:
 def rows(args: argparse.Namespace, scratch: Path) -> Iterator[Row]:
     from PIL import Image
 
-    from bghr_jax import runs
-
-    frames, python = frames_of(args.scenes), timing.python_with("ultralytics", args.peer_python)
+    frames, runs = frames_of(args.scenes), [str(run.resolve()) for run in args.runs]
     environment = timing.ON_CPU | _OFFLINE | {"YOLO_CONFIG_DIR": str(scratch)}
-    call = functools.partial(subprocess.check_output, env=os.environ | environment)
 
-    def per_frame(contender: Callable, python: str = sys.executable, **inputs: object) -> float:
-        tuned = environment | timing.TUNED_ALLOCATOR
-        result = timing.measure(
-            contender, inputs | {"frames": frames}, python=python, environment=tuned
-        )
-        print(f"{result.answer.mean():6.0f} boxes", end="")
-        return 1e3 * result.median / len(frames)
-
-    @functools.cache
-    def peers() -> dict[str, float]:
-        times = {}
+    def frames_row() -> None:
+        python = timing.python_with("ultralytics", args.peer_python)
         for name in PEERS if python else ():
             code = _EXPORT.format(name, f"imgsz={SIDE}, nms=False")
-            call([Path(python).absolute(), "-c", code], cwd=scratch)
-            print(f"\n{name}-obb in ONNX Runtime, a frame of {SIDE} px:", end="")
-            times[name] = per_frame(yolo, python, model=str(scratch / f"{name}-obb.onnx"))
-            print(f"{times[name]:8.0f} ms", flush=True)
-        return times
+            command = [Path(python).absolute(), "-c", code]
+            subprocess.check_output(command, cwd=scratch, env=os.environ | environment)
+        inputs = {"runs": runs, "scratch": str(scratch), "frames": frames}
+        result = timing.measure(in_turns, inputs, repeats=0, environment=environment)
+        print(f"\nPixels to boxes, a frame of {SIDE} px, mean of {len(frames)}")
+        print(*result.answer, sep="\n", flush=True)
 
-    def line(name: str, contender: Callable, **inputs: object) -> None:
-        print(f"  {name:<32}", end="")
-        mine = per_frame(contender, **inputs)
-        ratios = "".join(f"{ms / mine:7.2f}x {peer}" for peer, ms in peers().items())
-        print(f"{mine:8.0f} ms{ratios}", flush=True)
-
-    def frames_row(run: Path) -> None:
-        detect, model = runs.read_run(run).config.detect, str(scratch / "ours.onnx")
-        peers()
-        print(f"\n{run}: pixels to boxes, a frame of {SIDE} px, mean of {len(frames)}")
-        runtimes = ["jax"] + ["openvino"] * bool(importlib.util.find_spec("openvino"))
-        for runtime, mirror in itertools.product(runtimes, dict.fromkeys([detect.mirror, False])):
-            name = f"predict in {runtime}" + ", no mirror" * (mirror != detect.mirror)
-            line(name, ours, run=str(run), mirror=mirror, runtime=runtime)
-        export = ["export", f"--workdir={run}", f"--out={model}", "--size", str(SIDE), str(SIDE)]
-        call([sys.executable, "-m", "bghr_jax", *export])
-        line("its export in ONNX Runtime", exported, model=model, least=detect.confident)
-
-    def photograph_row(run: Path) -> None:
+    def photograph_row(run: str) -> None:
         Image.fromarray(frames[0, :600, :800]).save(image := scratch / "photograph.jpg")
-        inputs = {"run": str(run), "image": str(image), "scratch": str(scratch)}
-        result = timing.measure(from_the_shell, inputs, budget=10, environment=timing.ON_CPU)
+        inputs = {"run": run, "image": str(image), "scratch": str(scratch)}
+        result = timing.measure(from_the_shell, inputs, budget=10, environment=environment)
         timing.report(f"{run}: `predict` on a JPEG of 800 x 600 px", result, None, "", None)
 
-    for name, row in zip(ROWS, (frames_row, photograph_row), strict=True):
-        yield from (functools.partial(row, run.resolve()) for run in args.runs if name in args.rows)
+    if "frames" in args.rows:
+        yield frames_row
+    if "photograph" in args.rows:
+        yield from (functools.partial(photograph_row, run) for run in runs)

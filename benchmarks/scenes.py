@@ -89,7 +89,7 @@ def folder(detector: Detector, args: argparse.Namespace) -> None:
     start = time.perf_counter()
     jax.block_until_ready([detection._detect(*call.args) for call in detect.call_args_list])
     outside = 1 - (time.perf_counter() - start) / whole
-    shapes = {call.args[-1].shape for call in detect.call_args_list}
+    shapes = {call.args[2][0].shape for call in detect.call_args_list}
     print(f"{len(images)} images: {whole:.1f} s, {outside:.0%} outside, {len(shapes)} compilations")
 
 

@@ -162,7 +162,7 @@ def _peak_mib() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def _now() -> float:
+def now() -> float:
     if CPU_TIME not in os.environ:
         return time.perf_counter()
     return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
@@ -174,9 +174,9 @@ def _serve(module: str, name: str, folder: str, repeats: int, budget: float, pro
     job = getattr(importlib.import_module(module), name)(**inputs)
     seconds: list[float] = []
     while len(seconds) <= repeats and (len(seconds) <= 3 or sum(seconds[1:]) < budget):
-        start = _now()
+        start = now()
         result = job.run()
-        seconds.append(_now() - start)
+        seconds.append(now() - start)
         if len(seconds) == 1:
             Path(folder, "warm").touch()
             sys.stdin.read()
