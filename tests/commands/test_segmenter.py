@@ -8,9 +8,10 @@ import pytest
 
 from bghr_jax import geometry
 from bghr_jax.commands import main
+from bghr_jax.data.images import PixelScaling
 from bghr_jax.data.reading import read_dataset
-from bghr_jax.refining import segmenter
-from tests.refining.painting import boxes_on_grid, iou, paint
+from bghr_jax.refining import segmenter, sheets
+from tests.refining.painting import boxes_on_grid, iou, paint, sample_of
 
 
 @pytest.fixture
@@ -66,6 +67,21 @@ def test_masks_settle_the_boxes_in_doubt_and_are_found_once(truth, prompts):
     assert len(prompts) == 1 and 16 <= prompts[0] < 32
     assert scores(truth)[0] > clear - 0.01 and scores(truth)[1] > max(0.8, faint + 0.1)
     assert refine("--segmenter", "blind") == 0 and scores(truth) == [clear, faint]
+
+
+def test_masks_of_any_size_return_to_their_places_even_at_the_border(tmp_path, prompts):
+    image = np.zeros((300, 400, 3), np.uint8)
+    hboxes = np.array(
+        [[0, 0, 30, 12], [250, 200, 400, 300], [100, 20, 109, 26], [20, 110, 110, 250]]
+    )
+    for left, top, right, bottom in hboxes:
+        image[top:bottom, left:right] = 200
+    samples, chosen = [sample_of(tmp_path, image, hboxes + 0.0)] * 17, [np.ones(4, bool)] * 17
+    masked = sheets.with_masks(samples, chosen, PixelScaling(), segmenter.load_segmenter("any"))
+    assert prompts == [64, 4]
+    for sample in masked:
+        found = geometry.quad_to_hbox(np.stack(sample.objects.polygons))
+        np.testing.assert_allclose(found.clip(0, [400, 300] * 2), hboxes, atol=0.8)
 
 
 def test_a_class_kept_horizontal_is_not_segmented(truth, prompts):
