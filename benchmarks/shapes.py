@@ -18,7 +18,7 @@ Rng = np.random.Generator
 Image = UInt8[np.ndarray, "h w 3"]
 Mask = UInt8[np.ndarray, "h w"]
 
-_CANVAS, _DIAGONAL = 176, 80  # of a scene and of its object, in pixels
+_CANVAS, _DIAGONAL = 208, 100  # of a scene and of its object, in pixels
 _WHITE = (255,) * 3
 
 
@@ -43,7 +43,7 @@ def generate(rng: Rng) -> Example:
         if rng.random() < 0.85 and paint is not _disc
         else rng.normal(0, 0.06)
     )
-    zoom = min(_log_uniform(rng, max(0.13, 2.5 / height), 1.5), 1)
+    zoom = min(_log_uniform(rng, max(0.11, 2.5 / height), 1.4), 1)
     outline = cv2.convexHull(cv2.findNonZero(mask))[:, 0] + 0.5 - (width / 2, height / 2)
     side = round(1.45 * _DIAGONAL * zoom) + 4
     level_centre = _corner(mask) + np.array([width, height]) / 2
@@ -169,14 +169,14 @@ def _court(rng: Rng, width: int, height: int) -> Mask:
 # How common each kind is, what paints its outline, and the range of its aspect ratio.
 _KINDS = [
     (5, _block, (1, 9)),
-    (8, _rounded, (1.3, 9)),
+    (9, _rounded, (1.4, 11)),
     (2, _worn, (1, 2.2)),
     (1.5, _blob, (1.1, 4)),
-    (3, _branched, (1, 9)),
+    (3, _branched, (1, 12)),
     (1, _winged, (1, 1.6)),
     (1.5, _disc, (1, 1.1)),
-    (1, _text, (1.5, 12)),
-    (1.8, _court, (1.1, 2.6)),
+    (1.8, _text, (1.5, 20)),
+    (2.2, _court, (1.1, 2.6)),
 ]
 _SHARES = np.array([kind[0] for kind in _KINDS]) / sum(kind[0] for kind in _KINDS)
 
@@ -222,10 +222,16 @@ def _ground(rng: Rng) -> Image:
     return cv2.addWeighted(scene, share, plain, 1 - share, 0)
 
 
-def _skin(rng: Rng, width: int, height: int, colour: list[float]) -> Image:
-    """With windows, decks, stripes or a rim."""
+def _skin(rng: Rng, mask: Mask, colour: list[float]) -> Image:
+    """With windows, decks, stripes, a shaded side or a rim."""
+    height, width = mask.shape
     skin = _surface(rng, width, height, colour)
     plain = skin.copy()
+    if rng.random() < 0.25:
+        depth = cv2.distanceTransform(np.pad(mask, 1), cv2.DIST_L1, 3)[1:-1, 1:-1]
+        skin[depth > rng.uniform(0.08, 0.3) * height] = _colour(rng)
+    if rng.random() < 0.2:
+        skin[: round(rng.uniform(0.1, 0.45) * height)] //= 2
     for _ in range(rng.choice([0, 1, 2, 4, 8])):
         x, y = rng.random(), rng.uniform(0, 0.4)
         across = (y, 1 - y) if rng.random() < 0.7 else np.sort(rng.random(2))
@@ -280,10 +286,10 @@ def _populate(rng: Rng, scene: Image, mask: Mask, lined: bool) -> None:
         for place in places:
             _paste(scene, np.zeros((height, width, 3), np.uint8), cover * dark, place + fall)
     colour, alike = _colour(rng), rng.random() < 0.5
-    skin = _skin(rng, width, height, colour)
+    skin = _skin(rng, mask, colour)
     cover = cover * np.float32(rng.uniform(0.15, 1) if rng.random() < 0.3 else 1)
     for place in places[::-1]:
-        _paste(scene, skin if alike else _skin(rng, width, height, _colour(rng)), cover, place)
+        _paste(scene, skin if alike else _skin(rng, mask, _colour(rng)), cover, place)
 
 
 def _turn(scene: Image, centre: np.ndarray, angle: float, zoom: float, side: int) -> Image:

@@ -20,7 +20,7 @@ from bghr_jax.refining.crops import Patch, cut_patch, to_patch
 from bghr_jax.refining.maps import feature_maps
 from bghr_jax.swarm.consensus import displace, offsets_from
 
-EXAMPLES, STEPS, BATCH = 40_000, 8_000, 32
+EXAMPLES, STEPS, BATCH = 56_000, 14_000, 32
 FAR, NEAR = 18, 14  # boxes that fit an example's label, and boxes round its true one
 SOFTNESS = 0.03  # the IoU that is worth one unit of log odds
 
@@ -80,10 +80,11 @@ def loss(weights: network.Weights, key: PRNGKeyArray, example: Example) -> Array
         )
         for n in (FAR, FAR + NEAR)
     )
-    longer, wider = jax.vmap(offsets_from, (0, None))(boxes, example.box[None])[:, 0, 2:4].T
+    longer, wider, turn = jax.vmap(offsets_from, (0, None))(boxes, example.box[None])[:, 0, 2:].T
     others = (
         40 * optax.huber_loss(opinion.longer, longer, delta=0.1)
         + 10 * optax.huber_loss(opinion.wider, wider, delta=0.2)
+        + 20 * optax.huber_loss(opinion.skew, turn * boxes[:, 2] / boxes[:, 3], delta=0.1)
         + 15 * (opinion.fill - example.fill) ** 2
         - jnp.log(abs(1 - example.round - opinion.round) + 1e-4)
     )
@@ -99,7 +100,8 @@ def train(data: Example, steps: int) -> network.Weights:
         for name, shape in network.SHAPES.items()
     }
     rate = optax.warmup_cosine_decay_schedule(0, 4e-3, 100, steps)
-    optimiser = optax.chain(optax.clip_by_global_norm(2), optax.adamw(rate, weight_decay=0.05))
+    muon = optax.contrib.muon(rate, weight_decay=0.05, consistent_rms=0.2)
+    optimiser = optax.chain(optax.clip_by_global_norm(2), muon)
 
     @jax.jit
     def step(weights: network.Weights, state: optax.OptState, index: int, batch: Example) -> tuple:

@@ -13,7 +13,7 @@ from jaxtyping import Float
 
 from bghr_jax.geometry.boxes import Array, columns, namespace
 
-MAX_ASPECT = 16.0  # a label that is nearly as thin itself may hold a thinner box
+MAX_ASPECT = 24.0  # a label that is nearly as thin itself may hold a thinner box
 
 
 def box_at(

@@ -22,6 +22,7 @@ from bghr_jax.refining.verdicts import Steering, Verdict
 Scores = Float[np.ndarray, "n turns"]
 
 _UNCLEAR, _CLEAR = 3.0, 5.0  # see `_clarity`
+_HEED = 0.7  # of a class's usual shapes, which were learnt from the same images
 
 
 class Seen(NamedTuple):
@@ -32,11 +33,15 @@ class Seen(NamedTuple):
 
 
 def fit_models(sample: Mapping[int, Seen], steering: Steering) -> dict[int, ClassModel]:
+    if not sample:
+        return {}
     surveys = {label: _survey(seen) for label, seen in sample.items()}
     styles = style.fit_styles(surveys)
+    shaped = {label: _fit_shapes(survey, styles[label]) for label, survey in surveys.items()}
+    usual = _upright_share(np.vstack([scores for _, scores in shaped.values()]), 0.5, 1)
     return {
-        label: _steer(_fit_class(survey, styles[label]), label, steering)
-        for label, survey in surveys.items()
+        label: _steer(_judge(surveys[label], *shaped[label], usual), label, steering)
+        for label in surveys
     }
 
 
@@ -53,10 +58,9 @@ def _survey(seen: Seen) -> Survey:
     return Survey(patches, seen.drawn[cut == cut.all()], search(1), search(style.HUGGING))
 
 
-def _fit_class(survey: Survey, model: ClassModel) -> ClassModel:
-    patches, drawn, hull, hugging = survey
-    fit = hugging if model.roundness > (1 + style.HUGGING) / 2 else hull
-    known = ~np.isnan(drawn[:, 0])
+def _fit_shapes(survey: Survey, model: ClassModel) -> tuple[ClassModel, Scores]:
+    """With the class's usual shapes and tilts, and the log odds that they give each box."""
+    patches, drawn, fit, known = survey.patches, survey.drawn, survey.fit(model), survey.known
     image = fit.log_odds.copy()
     image[known] = host_iou(fit.grid[known], drawn[known, None]) / 0.02
     aspects, tilts = map(tents, shape_of(fit.grid), (LOG_ASPECTS, TILTS))
@@ -67,12 +71,19 @@ def _fit_class(survey: Survey, model: ClassModel) -> ClassModel:
             aspect_prior=model.aspect_prior + _scaling_step(aspects, before, after, 1.5),
             tilt_prior=model.tilt_prior + _scaling_step(tilts, before, after, 1.0) / 2,
         )
-    odds = prior(fit.grid, patches, model)
-    upright = _upright_share(softmax(odds + image)[:, MIDDLE] * image.shape[1])
-    clarity = _clarity(odds + image)
+    model = model._replace(aspect_prior=_HEED * model.aspect_prior)
+    return model, prior(fit.grid, patches, model) + image
+
+
+def _judge(survey: Survey, model: ClassModel, scores: Scores, usual: float) -> ClassModel:
+    """A rare class is taken to be upright about as often as is `usual` in its set."""
+    upright, clarity = (
+        _upright_share(scores, usual, max(FEW - len(scores) / 2, 1)),
+        _clarity(scores),
+    )
     caution = np.interp(clarity, [_UNCLEAR, _CLEAR], [0.35, 0.01])
-    verdict = _verdict(fit, known, upright, clarity)
-    pull = class_pull(patches, model.roundness)
+    verdict = _verdict(survey.fit(model), survey.known, upright, clarity)
+    pull = class_pull(survey.patches, model.roundness)
     return model._replace(upright=upright, caution=caution, decision=verdict.value, pull=pull)
 
 
@@ -87,12 +98,12 @@ def _scaling_step(
     return np.log(seen / expected)
 
 
-def _upright_share(ratios: Float[np.ndarray, " n"]) -> float:
+def _upright_share(scores: Scores, guess: float, weight: float) -> float:
     """By EM, from each label's likelihood ratio for being right as it is."""
-    share = 0.5
+    share, ratios = 0.5, softmax(scores)[:, MIDDLE] * scores.shape[1]
     for _ in range(10):
         chances = share * ratios / (share * ratios + 1 - share)
-        share = (chances.sum() + 0.5) / (len(ratios) + 1)
+        share = (chances.sum() + guess * weight) / (len(ratios) + weight)
     return float(share)
 
 

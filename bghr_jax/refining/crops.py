@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, UInt8
 from bghr_jax.geometry.boxes import Array
 from bghr_jax.refining.masks import Mask, extreme_points
 
-SIDE = 64  # of a patch, in pixels
+SIDE = 96  # of a patch, in pixels
 CONTEXT = 1.35  # a patch's side over its label's longer side
 NEIGHBOURS = 4
 BLUR = 0.7  # in the pixels of the patch or of the image, whichever are larger

@@ -16,7 +16,7 @@ from bghr_jax.refining.verdicts import Verdict
 LOG_ASPECTS = np.linspace(0, 3, 31, dtype=np.float32)  # where a class's prior is tabulated
 TILTS = np.linspace(0, np.pi / 4, 10, dtype=np.float32)  # from the nearer of the image's axes
 HINT_STRENGTH = 3.0  # of a detector's box at weight 1, against the image
-SHARPNESS = 3.0  # the network spreads its odds over near misses, which the swarm must tell apart
+SHARPNESS = 2.0  # the network spreads its odds over near misses, which the swarm must tell apart
 _HINT_TOLERANCE = 0.1  # the divergence from a hint at which its pull starts to fade
 _HIDDEN = 0.07  # how far a box runs on past the image's border, in label sizes, at one deviation
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
@@ -39,6 +39,11 @@ class ClassModel(NamedTuple):
     @property
     def verdict(self) -> Verdict:
         return Verdict(int(self.decision))
+
+    @property
+    def hugging(self) -> Float[Array, ""]:
+        """0 for labels that are hulls of boxes, up to 1 for those that hug rounded objects."""
+        return jnp.minimum((self.roundness - 1) / 0.3, 1)
 
 
 def prior(boxes: Float[Array, "*n k 5"], patch: Patch, model: ClassModel) -> Float[Array, "*n k"]:

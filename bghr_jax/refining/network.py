@@ -23,20 +23,21 @@ class Opinion(NamedTuple):
     iou: Float[Array, "*n"]  # to expect with the true box
     longer: Float[Array, "*n"]  # the log of the true length over the box's
     wider: Float[Array, "*n"]
+    skew: Float[Array, "*n"]  # from the box's angle to the true one, over its width to length
     fill: Float[Array, "*n"]  # the share of its box that the object's convex hull covers
     round: Float[Array, "*n"]  # the chance that the object is a disc
 
 
 WEIGHTS = Path(__file__).with_name("network.npz")
-TRAITS = 48
 SHAPES = {
     "quarter": (VIEW, 64),
     "quarter_bias": (64,),
-    "whole": (3 * 64, 64),
-    "size": (4, 64),
-    "traits": (64, TRAITS),
-    "traits_bias": (TRAITS,),
-    "heads": (TRAITS, len(Opinion._fields)),
+    "whole": (3 * 64, 96),
+    "size": (4, 96),
+    "traits": (96, 64),
+    "traits_bias": (64,),
+    "heads": (64, 6),
+    "skew": (64, 64),
 }
 Weights = dict[str, Float[Array | np.ndarray, "..."]]
 
@@ -63,4 +64,5 @@ def judge(
     traits = jax.nn.relu(hidden @ weights["traits"] + weights["traits_bias"])
     odds, iou, longer, wider, fill, disc = (traits @ weights["heads"]).T
     iou, fill, disc = map(jax.nn.sigmoid, (iou, fill, disc))
-    return Opinion(odds, iou, longer / 10, wider / 10, fill, disc)
+    skew = ((a - b - c + d) * (traits @ weights["skew"])).mean(axis=1)  # changes sign in a mirror
+    return Opinion(odds, iou, longer / 10, wider / 10, skew, fill, disc)

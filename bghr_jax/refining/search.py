@@ -22,7 +22,10 @@ TURNS = np.linspace(-1, 1, 73, dtype=np.float32)  # the grid
 MIDDLE = len(TURNS) // 2  # where it holds the label itself
 PARTICLES, ITERATIONS = 16, 6
 DRAWS = 12  # from the grid, and as many again from the swarm
-_CUT_CAUTION = 0.12  # a piece of an object says less about its angle
+# Log odds for the label, if a box would overhang the image. Labelling tools often forbid that, so
+# people leave such objects level, and it takes a very clear image to overrule them.
+_LEFT_LEVEL = 8.0
+_WARY = 0.75  # of the chance that a label is right, so that an image that dissents leaves doubt
 _NEAR = 0.6  # the IoU above which a draw is blended into the best one
 
 # A particle is a turn, and the errors in the label's four sides in standard deviations.
@@ -53,7 +56,7 @@ def fly(problem: Problem, grid: Particles, scores: Float[Array, " n"]) -> tuple[
     start += _SCATTER * jnp.r_[1, 1 - 0.7 * problem.patch.cut]
     bounds = pso.Bounds(-_REACH, _REACH)
     swarm = pso.maximise(
-        jax.random.key(0), problem.fitness, bounds, start, iterations=ITERATIONS, speed_limit=0.1
+        jax.random.key(0), problem.fitness, bounds, start, iterations=ITERATIONS
     ).swarm
     return swarm.best_positions, swarm.best_fitness
 
@@ -68,24 +71,32 @@ def refine_patch(patch: Patch, model: ClassModel, explore: Explore = fly) -> Fit
 
     # The swarm gathers on one peak, so the grid's draws speak for the others. The grid takes the
     # label as exact, so the slacker the labels, the less it is heard.
-    chances = jax.nn.softmax(scores)
-    draws = jnp.vstack([draw(grid, chances, DRAWS), draw(found, jax.nn.softmax(fitness), DRAWS)])
+    chances, merits = jax.nn.softmax(scores), jax.nn.softmax(0.4 * fitness)
+    draws = jnp.vstack([draw(grid, chances, DRAWS), draw(found, merits, DRAWS)])
     slack = model.noise + 0.02 * patch.cut.max()
-    share = jnp.clip(0.1 + 40 * slack, 0.3, 0.9)
+    share = jnp.clip(45 * slack - 0.05, 0.15, 0.9)
     weights = jnp.repeat(jnp.stack([1 - share, share]), DRAWS) / DRAWS
+    overhang = _overhang(problem, boxes, chances)
     odds = model.upright * len(TURNS) * chances[MIDDLE]
+    odds *= jnp.exp(_LEFT_LEVEL * overhang * (1 - model.hugging))
     upright = odds / (odds + 1 - model.upright + 1e-9)
     mean = Opinion(*jnp.stack(opinion) @ chances)
     box, agreement = least_risk(problem, draws, weights, upright)
     return Fit(
         box,
-        confidence(problem, box, agreement, mean),
+        confidence(problem, box, agreement, mean, overhang),
         agreement,
         mean,
         boxes,
         opinion.log_odds,
         chances,
     )
+
+
+def _overhang(problem: Problem, boxes: Float[Array, "n 5"], chances: Float[Array, " n"]) -> Array:
+    """0 if the object lies within the image, rising to 1 if it clearly runs on past the border."""
+    shift = chances @ abs(boxes[:, :2]).max(axis=1) / problem.patch.label.max()
+    return problem.patch.cut.max() * jnp.clip(shift / 0.03 - 0.3, 0, 1)
 
 
 def least_risk(
@@ -102,10 +113,12 @@ def least_risk(
     near = weights * jnp.maximum(overlaps[best, 1:] - _NEAR, 0)
     hidden = jnp.r_[0, patch.cut]
     blend = problem.boxes(near @ jnp.where(hidden, abs(draws), draws) / near.sum())
-    turned = expected[best] - expected[0] > model.caution + _CUT_CAUTION * patch.cut.max()
+    turned = expected[best] - expected[0] > model.caution
     if patch.mask.size:
         turned = jnp.where(patch.mask_score == 1, turns_to_own_mask(blend, patch, model), turned)
-    return jnp.where(turned, blend, label), jnp.where(turned, expected[best], expected[0])
+    wary = _WARY * upright
+    chosen = overlaps[jnp.where(turned, best, 0)]
+    return jnp.where(turned, blend, label), chosen @ jnp.r_[wary, (1 - wary) * weights]
 
 
 def draw(

@@ -27,6 +27,15 @@ class Survey(NamedTuple):
     hull: Fit
     hugging: Fit
 
+    def fit(self, model: ClassModel) -> Fit:
+        """The search whose style is the nearer to the model's."""
+        return self.hugging if model.roundness > (1 + HUGGING) / 2 else self.hull
+
+    @property
+    def known(self) -> np.ndarray:
+        """The labels that have a person's box."""
+        return ~np.isnan(self.drawn[:, 0])
+
     @property
     def paired(self) -> np.ndarray:
         """The labels that have a person's box, and are not merely its hull."""
@@ -37,14 +46,14 @@ def fit_styles(surveys: Mapping[int, Survey]) -> dict[int, ClassModel]:
     """A set is labelled in one style, so all its classes vote."""
     hugs = {label: _hugging(survey) for label, survey in surveys.items()}
     evidence, weight = sum(hugs.values(), np.zeros(2))
-    overall = (evidence - 0.5 * FEW / 2) / (weight + FEW / 2)
-    hugged = np.interp(overall, [-0.05, 0.25], [0, 1])
+    overall = (evidence - FEW / 2) / (weight + FEW / 2)
+    hugged = np.interp(overall, [-0.05, 0.45], [0, 1])
     excess, weight = sum(map(_slack, surveys.values()), np.zeros(2))
     noise = np.interp(np.sqrt(max(excess, 0) / (weight + FEW / 4)), [0.004, 0.011], [0.005, 0.032])
 
     def fit(survey: Survey, evidence: float, weight: float) -> ClassModel:
         alone = (evidence + overall * FEW / 2) / (weight + FEW / 2)
-        share = hugged * np.interp(alone, [-0.1, 0.3], [0, 1])
+        share = hugged * np.interp(alone, [-0.6, 0.4], [0, 1])
         corners = np.interp(survey.hugging.opinion.fill.mean(), [0.86, 0.96, 0.985], [0.5, 0.22, 0])
         model = ClassModel(
             roundness=1 + share * corners,
@@ -61,12 +70,13 @@ def _hugging(survey: Survey) -> Float[np.ndarray, " 2"]:
 
     Only a tilted box can show it. A label that is the hull of a person's box was not drawn at all.
     """
-    _, drawn, hull, hugging = survey
+    hull, hugging = survey.hull, survey.hugging
     fits = [np.logaddexp.reduce(fit.log_odds, axis=1) for fit in (hull, hugging)]
-    evidence = np.clip(fits[1] - fits[0], -3, 3) + 12 * hull.opinion.wider
-    boxes = hull.box
+    boxes = hull.box  # if forced into such a label, it is too thin, and too near an axis
+    strain = hull.opinion.wider + hull.opinion.skew * np.sign(np.sin(4 * boxes[:, 4]))
+    evidence = np.clip(fits[1] - fits[0], -3, 3) + 12 * strain
     weights = abs(np.sin(2 * boxes[:, 4])) * np.minimum(boxes[:, 2] / boxes[:, 3] - 0.9, 1)
-    weights *= np.isnan(drawn[:, 0]) | survey.paired
+    weights *= ~survey.known | survey.paired
     return np.array([weights @ evidence, weights.sum()])
 
 
@@ -77,7 +87,7 @@ def _slack(survey: Survey) -> Float[np.ndarray, " 2"]:
     normals = np.column_stack([-np.sin(boxes[:, 4]), np.cos(boxes[:, 4])])
     reach = np.linalg.norm(normals * survey.patches.label, axis=1)
     aside, width = (boxes[:, :2] * normals).sum(axis=1) / reach, boxes[:, 3] / reach
-    weights = np.minimum(0.3 / width, 1) ** 2 * np.isnan(survey.drawn[:, 0])
+    weights = np.minimum(0.3 / width, 1) ** 2 * ~survey.known
     return np.array([weights @ (aside**2 - (0.033 * width) ** 2), weights.sum()])
 
 
