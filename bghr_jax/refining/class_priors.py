@@ -104,7 +104,7 @@ def _upright_share(scores: Scores, guess: float, weight: float) -> float:
     for _ in range(10):
         chances = share * ratios / (share * ratios + 1 - share)
         share = (chances.sum() + guess * weight) / (len(ratios) + weight)
-    return float(share)
+    return max(float(share), 0.02)
 
 
 def _clarity(scores: Scores) -> float:
