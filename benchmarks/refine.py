@@ -12,6 +12,7 @@ DATA holds the sets that `rows` names, as for the tests.
 import argparse
 import dataclasses
 import functools
+import json
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -239,31 +240,23 @@ def command(data: str, out: str) -> timing.Job:
             return call
 
         with mock.patch.object(batching, "compiled", clocked):
-            return main(["refine", "--data", data, "--out", out])
+            return main(["refine", "--data", data, "--out", out, "--horizontal"])
 
     def answer(status: int) -> np.ndarray:
         starts, ends = np.sort(spans, axis=0).T
         busy = (ends - np.maximum(starts, np.r_[0, ends[:-1]])).sum()
-        boxes = sum(len(path.read_text().splitlines()) for path in Path(out).glob("**/*.txt"))
+        lines = Path(out, "confidence.jsonl").read_text().splitlines()
+        boxes = sum(len(json.loads(line)["confidence"]) for line in lines)
         return np.array([boxes, busy])
 
     return timing.Job(run, answer)
 
 
 def speed(data: Path, scratch: Path) -> None:
-    """The large sets repeat 50 generated scenes. The first run fills the compile cache."""
-    from bghr_jax.data import scenes
-
+    """The first run fills the compile cache."""
     print(timing.hardware())
-    sets = {name: data / name for name in ("formats/yolo_obb", "dota_scenes", "hrsc")}
-    scenes.write_dataset(scratch, {"train": 50}, 512)
-    for copies in (5, 20):
-        sets[f"{50 * copies:,} generated scenes"] = folder = scratch / str(copies)
-        for source in (scratch / "train").glob("*/*"):
-            (folder / source.parent.name).mkdir(parents=True, exist_ok=True)
-            for copy in range(copies):
-                (folder / source.parent.name / f"{copy}{source.name}").hardlink_to(source)
-    for name, path in sets.items():
+    for name in ("formats/yolo_obb", "formats/coco", "dota_scenes", "hrsc", "dota_tiles"):
+        path = data / name
         inputs = {"data": str(path.resolve()), "out": str(scratch / f"out-{path.name}")}
         result = timing.measure(command, inputs, repeats=0)
         (boxes, busy), seconds = result.answer, result.first
