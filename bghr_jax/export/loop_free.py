@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import batching
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from bghr_jax.geometry import box_to_hbox, rotated_iou
 from bghr_jax.inference.candidates import VOTERS, Found, joined
@@ -44,6 +44,13 @@ class FreeShapes(TileDetector):
     def _map_real_rows(self, function: Callable, padding: Array, real: Array, block: int) -> Array:
         rows = self._places(jnp.arange(len(padding)) < real)
         return jnp.concatenate([function(rows), padding])[: len(padding)]
+
+    def _iou_matrix(self, a: Float[Array, "n 5"], b: Float[Array, "m 5"]) -> Float[Array, "n m"]:
+        """0 unless a centre lies in the other's hull, as it must for an IoU over a half."""
+        (x0, y0, x1, y1), (x, y) = jnp.unstack(box_to_hbox(a)[:, None], axis=-1), b.T[:2]
+        near = (x0 <= x) & (x <= x1) & (y0 <= y) & (y <= y1)
+        i, j = jnp.unstack(_nonzero.bind(near, count=next(self.sizes)))
+        return jnp.zeros(near.shape).at[i, j].set(rotated_iou(a[i], b[j]))
 
     def _without_padding(self, found: Found) -> Found:
         found = joined([found, *[_as_padding(found)] * ((VOTERS - 1) // found.scores.shape[1])])

@@ -34,8 +34,11 @@ _CHANNELS_FIRST, _CHANNELS_LAST = [0, 3, 1, 2], [0, 2, 3, 1]
 
 
 def _direct(kind: str, g: Graph, *inputs: Value, **_: Any) -> str:
-    """Maps stay channels first between convolutions, since not every runtime sees to that."""
-    if not any(g.untransposed(x)[1] == _CHANNELS_LAST for x in inputs):
+    """Maps stay channels first between convolutions, since not every runtime sees to that.
+
+    Images go channels first too: loops over their three colours are slow.
+    """
+    if not any(x.shape[3:] == (3,) or g.untransposed(x)[1] == _CHANNELS_LAST for x in inputs):
         return g.op(kind, *inputs)
     moved = (g.transpose(x, _CHANNELS_FIRST) if x.shape else x for x in inputs)
     return g.transpose(g.op(kind, *moved), _CHANNELS_LAST)

@@ -44,14 +44,19 @@ def map_real_rows(
     return jax.lax.while_loop(lambda state: state[0] < real, one_block, (jnp.int32(0), padding))[1]
 
 
+def iou_matrix(a: Float[Array, "n 5"], b: Float[Array, "m 5"]) -> Float[Array, "n m"]:
+    return rotated_iou(a[:, None], b)
+
+
 def refine_by_votes(
     kept: Found,
     candidates: Found,
     how: Literal["average", "swarm"],
-    map_rows: Callable[..., Array] = map_real_rows,  # or what stands in for it in an exported graph
+    map_rows: Callable[..., Array] = map_real_rows,  # an exported graph has its own of these two
+    measure: Callable[[Array, Array], Array] = iou_matrix,
 ) -> Found:
     def refine(rows: Int[Array, " block"]) -> Float[Array, "block 5"]:
-        near = rotated_iou(kept.boxes[rows, None], candidates.boxes) > LEAST_IOU
+        near = measure(kept.boxes[rows], candidates.boxes) > LEAST_IOU
         near &= kept.labels[rows, None] == candidates.labels
         scores, voters = jax.lax.top_k(near * candidates.scores, min(VOTERS, near.shape[1]))
         return voted(kept.boxes[rows], candidates.boxes[voters], scores, how)

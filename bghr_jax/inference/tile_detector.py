@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, UInt8
 
 from bghr_jax.config import Config
 from bghr_jax.geometry import box_to_hbox, canonical, hbox_to_box, nms_fixed
-from bghr_jax.inference.candidates import Found, map_real_rows, refine_by_votes
+from bghr_jax.inference.candidates import Found, iou_matrix, map_real_rows, refine_by_votes
 from bghr_jax.models import Network, Variables
 from bghr_jax.models.anchor_points import Grid
 from bghr_jax.models.network import Outputs
@@ -54,7 +54,9 @@ class TileDetector:
         """NMS and box voting. The answer is best first."""
         found, how = self.nms(candidates), self.config.detect.refine
         if how != "none":
-            vote = functools.partial(refine_by_votes, how=how, map_rows=self._map_real_rows)
+            vote = functools.partial(
+                refine_by_votes, how=how, map_rows=self._map_real_rows, measure=self._iou_matrix
+            )
             found = jax.vmap(vote)(found, self._without_padding(candidates))
         return self.finished(found)
 
@@ -69,10 +71,13 @@ class TileDetector:
         found = self._where_angle_free(found, hbox_to_box(box_to_hbox(found.boxes)))
         return found._replace(boxes=canonical(found.boxes))
 
-    # These three skip padding by loops. ONNX export has them skip it by sizes that vary.
+    # These skip padding by loops. ONNX export has them skip needless work by sizes that vary.
 
     def _map_real_rows(self, function: Callable, padding: Array, real: Array, block: int) -> Array:
         return map_real_rows(function, padding, real, block)
+
+    def _iou_matrix(self, a: Float[Array, "n 5"], b: Float[Array, "m 5"]) -> Float[Array, "n m"]:
+        return iou_matrix(a, b)
 
     def _without_padding(self, found: Found) -> Found:
         return found

@@ -130,7 +130,8 @@ def test_whole_images_are_resized_padded_and_joined_inside(tiny_run, tmp_path):
     content = exported(tiny_run, tmp_path / "model.onnx", *options.split())
     image = scenes.generate(7, 160)[0][:125, :150].copy()
     found = load(tiny_run).with_settings(changes).predict(image, min_score=0)
-    assert_same(in_onnxruntime(content)(image[None]), [found])
+    for runtime in in_onnxruntime, in_opencv:
+        assert_same(runtime(content)(image[None]), [found])
 
 
 def test_an_image_that_needs_tiles_is_refused_with_the_size_that_it_needs(
@@ -182,7 +183,7 @@ def test_no_map_is_transposed_between_two_convolutions(for_tiles):
     """OpenVINO would take longer over that than over the network."""
     nodes = onnx.load_from_string(for_tiles).graph.node
     made_by = {node.output[0]: node.op_type for node in nodes}
-    assert [made_by[n.input[0]] for n in nodes if n.op_type == "Conv"].count("Transpose") == 1
+    assert "Transpose" not in [made_by[n.input[0]] for n in nodes if n.op_type == "Conv"]
 
 
 def test_export_replaces_only_an_earlier_export(tiny_run, tmp_path, capsys):
