@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from bghr_jax.data.records import Dataset, Sample
     from bghr_jax.inference.detector import Detector
     from bghr_jax.refining import Refined
+    from bghr_jax.refining.class_model import Steering
     from bghr_jax.refining.truth import Truth
-    from bghr_jax.refining.verdicts import Steering
     from bghr_jax.refining.whole_set import Upgraded
 
 _NO_OBJECTS = "no label file has an object"
@@ -146,7 +146,7 @@ def _check_work(args: argparse.Namespace, samples: Sequence["Sample"]) -> None:
 def _steering(args: argparse.Namespace, classes: Sequence[str]) -> "Steering":
     from bghr_jax.data.findings import abridge
     from bghr_jax.data.formats.shapes import class_numbers
-    from bghr_jax.refining.verdicts import Steering
+    from bghr_jax.refining.class_model import Steering
 
     def numbers(option: str, names: list[str]) -> set[int]:
         found = class_numbers(names, classes).tolist()
@@ -204,7 +204,7 @@ def _detector(
 def _print_summary(done: "Upgraded", classes: Sequence[str], terminal: "Terminal") -> None:
     import numpy as np
 
-    from bghr_jax.refining.verdicts import Verdict
+    from bghr_jax.refining.class_model import Verdict
 
     results, models, decisions, strays = done
     confidence = np.concatenate([result.confidence for result in results])

@@ -21,13 +21,12 @@ from bghr_jax.data.records import Sample
 from bghr_jax.errors import InputError
 from bghr_jax.ops import xla
 from bghr_jax.refining import batching, class_priors
+from bghr_jax.refining.class_model import ClassModel, Steering
 from bghr_jax.refining.class_priors import Seen
 from bghr_jax.refining.crops import Patch, cut_patch, to_image, to_patch
-from bghr_jax.refining.fitness import ClassModel
 from bghr_jax.refining.masks import NO_MASK, masks_of
 from bghr_jax.refining.runners_up import distinct_boxes
 from bghr_jax.refining.search import Fit, refine_patch
-from bghr_jax.refining.verdicts import Steering
 
 Hints = Sequence[Float[np.ndarray, "n 6"]]
 Models = Mapping[int, ClassModel]

@@ -12,12 +12,12 @@ from jaxtyping import Bool, Float
 
 from bghr_jax.geometry.overlap import host_iou
 from bghr_jax.refining import batching, style
+from bghr_jax.refining.class_model import LOG_ASPECTS, TILTS, ClassModel, Steering, Verdict
 from bghr_jax.refining.crops import Patch
-from bghr_jax.refining.fitness import LOG_ASPECTS, TILTS, ClassModel, prior, shape_of, tents
+from bghr_jax.refining.fitness import prior, shape_of, tents
 from bghr_jax.refining.masks import class_pull
 from bghr_jax.refining.search import MIDDLE, Fit, refine_patch
 from bghr_jax.refining.style import FEW, Survey
-from bghr_jax.refining.verdicts import Steering, Verdict
 
 Scores = Float[np.ndarray, "n turns"]
 

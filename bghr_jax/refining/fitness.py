@@ -9,41 +9,16 @@ from jaxtyping import Float
 from bghr_jax.geometry.boxes import Array, namespace
 from bghr_jax.geometry.family import box_at
 from bghr_jax.refining import network
+from bghr_jax.refining.class_model import LOG_ASPECTS, TILTS, ClassModel
 from bghr_jax.refining.crops import Patch
 from bghr_jax.refining.masks import drawn_to_mask, mask_odds
-from bghr_jax.refining.verdicts import Verdict
 
-LOG_ASPECTS = np.linspace(0, 3, 31, dtype=np.float32)  # where a class's prior is tabulated
-TILTS = np.linspace(0, np.pi / 4, 10, dtype=np.float32)  # from the nearer of the image's axes
 HINT_STRENGTH = 3.0  # of a detector's box at weight 1, against the image
 SHARPNESS = 2.0  # the network spreads its odds over near misses, which the swarm must tell apart
 _HINT_TOLERANCE = 0.1  # the divergence from a hint at which its pull starts to fade
 _HIDDEN = 0.07  # how far a box runs on past the image's border, in label sizes, at one deviation
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
 _CROWDING, _TOUCHING = 12.0, 0.1  # log odds for overlapping neighbours; the overlap that is free
-
-
-class ClassModel(NamedTuple):
-    """What the labels and pixels of one class have shown about it."""
-
-    aspect_prior: Float[Array, " aspects"] = 0 * LOG_ASPECTS  # log odds
-    tilt_prior: Float[Array, " tilts"] = 0 * TILTS
-    upright: Float[Array, ""] = 0.05  # the chance that a label is right as it is
-    roundness: Float[Array, ""] = 1.0  # see `geometry.family`
-    padding: Float[Array, ""] = 0.0  # image pixels by which a box is larger than its label implies
-    noise: Float[Array, ""] = 0.01  # in a label's sides, as a share of its size
-    caution: Float[Array, ""] = 0.0  # the IoU that a box must be expected to gain over its label
-    decision: Float[Array, ""] = 0.0  # the verdict, as an array can hold it
-    pull: Float[Array, ""] = 0.0  # of a segmenter's mask on the extent of a box, from 0 to 1
-
-    @property
-    def verdict(self) -> Verdict:
-        return Verdict(int(self.decision))
-
-    @property
-    def hugging(self) -> Float[Array, ""]:
-        """0 for labels that are hulls of boxes, up to 1 for those that hug rounded objects."""
-        return jnp.minimum((self.roundness - 1) / 0.3, 1)
 
 
 def prior(boxes: Float[Array, "*n k 5"], patch: Patch, model: ClassModel) -> Float[Array, "*n k"]:

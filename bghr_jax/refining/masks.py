@@ -12,11 +12,10 @@ from jaxtyping import Bool, Float, Shaped
 from bghr_jax.data.records import Objects
 from bghr_jax.geometry import hbox_iou, quad_to_hbox
 from bghr_jax.geometry.boxes import Array, namespace
-from bghr_jax.refining.verdicts import Verdict
+from bghr_jax.refining.class_model import ClassModel, Verdict
 
 if TYPE_CHECKING:
     from bghr_jax.refining.crops import Patch
-    from bghr_jax.refining.fitness import ClassModel
 
 POINTS = 24
 Mask = tuple[Float[np.ndarray, "k 2"], float]  # an outline, and its score: 1 for a label's own
@@ -92,7 +91,7 @@ def drawn_to_mask(
 
 
 def turns_to_own_mask(
-    box: Float[Array, " 5"], patch: "Patch", model: "ClassModel"
+    box: Float[Array, " 5"], patch: "Patch", model: ClassModel
 ) -> Bool[Array, ""]:
     """A label's own mask outranks what its class has shown, but not the user. A disc's box is no
     smaller for being turned, and stays level."""

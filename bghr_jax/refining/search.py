@@ -10,9 +10,10 @@ from jaxtyping import Float
 
 from bghr_jax import geometry
 from bghr_jax.geometry.boxes import Array
+from bghr_jax.refining.class_model import ClassModel
 from bghr_jax.refining.confidence import confidence
 from bghr_jax.refining.crops import Patch
-from bghr_jax.refining.fitness import ClassModel, Problem, prior
+from bghr_jax.refining.fitness import Problem, prior
 from bghr_jax.refining.maps import feature_maps
 from bghr_jax.refining.masks import turns_to_own_mask
 from bghr_jax.refining.network import Opinion

@@ -18,9 +18,9 @@ from bghr_jax.data.images import PixelScaling, Raster, open_image
 from bghr_jax.data.output.progress import Progress, recipe
 from bghr_jax.data.records import Sample
 from bghr_jax.refining import Hints, learn_classes, refine_samples
+from bghr_jax.refining.class_model import Steering, Verdict
 from bghr_jax.refining.masks import extreme_points
 from bghr_jax.refining.segmenter import Logits, Segmenter
-from bghr_jax.refining.verdicts import Steering, Verdict
 
 _ACROSS, _CELL = 8, 128  # close-ups to a sheet's side; pixels to a close-up's
 _CONTEXT, _MARGIN = 1.5, 16  # a close-up spans its label's longer side times one, plus the other

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Float
 
 from bghr_jax.geometry.family import spans
+from bghr_jax.refining.class_model import ClassModel
 from bghr_jax.refining.crops import Patch
-from bghr_jax.refining.fitness import ClassModel
 from bghr_jax.refining.search import Fit
 
 FEW = 10  # labels; at this number, what a class shows counts for as much as what was assumed

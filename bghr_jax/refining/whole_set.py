@@ -22,10 +22,9 @@ from bghr_jax.data.output.progress import Progress, recipe
 from bghr_jax.data.output.proposals import PROPOSALS
 from bghr_jax.data.records import Dataset, Sample
 from bghr_jax.refining import Hints, Models, Refined
-from bghr_jax.refining.fitness import ClassModel
+from bghr_jax.refining.class_model import ClassModel, Steering
 from bghr_jax.refining.handover import Handover
 from bghr_jax.refining.masks import masks_of
-from bghr_jax.refining.verdicts import Steering
 from bghr_jax.report import draw
 from bghr_jax.report.pages import review_page
 

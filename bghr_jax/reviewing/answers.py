@@ -10,7 +10,7 @@ from bghr_jax.data.images import PixelScaling
 from bghr_jax.data.output.progress import recipe
 from bghr_jax.data.records import Objects, Sample
 from bghr_jax.geometry.overlap import host_iou
-from bghr_jax.refining.fitness import ClassModel
+from bghr_jax.refining.class_model import ClassModel
 from bghr_jax.reviewing.session import Session
 
 _COUNT = 4

@@ -20,8 +20,7 @@ from bghr_jax.data.tiles import LabelledTile
 from bghr_jax.errors import InputError
 from bghr_jax.geometry import quad_to_box, wrap_angle
 from bghr_jax.models import NetworkConfig
-from bghr_jax.refining.fitness import ClassModel
-from bghr_jax.refining.verdicts import Verdict
+from bghr_jax.refining.class_model import ClassModel, Verdict
 from bghr_jax.runs import requested
 
 _USUAL_SIDE = (36, 72)  # the pixels that a median label's longer side is scaled into

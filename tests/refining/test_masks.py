@@ -6,7 +6,7 @@ from bghr_jax import geometry
 from bghr_jax.data.images import PixelScaling
 from bghr_jax.data.records import without_angles
 from bghr_jax.refining import learn_classes, refine_samples
-from bghr_jax.refining.verdicts import Steering
+from bghr_jax.refining.class_model import Steering
 from tests.refining.painting import boxes_on_grid, iou, paint, sample_of
 
 SCALING = PixelScaling()

@@ -11,8 +11,8 @@ from bghr_jax import geometry
 from bghr_jax.data.images import PixelScaling
 from bghr_jax.errors import InputError
 from bghr_jax.refining import batching, learn_classes, refine_boxes, refine_samples
+from bghr_jax.refining.class_model import ClassModel
 from bghr_jax.refining.crops import cut_patch
-from bghr_jax.refining.fitness import ClassModel
 from bghr_jax.refining.search import refine_patch
 from bghr_jax.training.auto_settings import angle_free
 from tests.refining.painting import boxes_on_grid, iou, paint, sample_of

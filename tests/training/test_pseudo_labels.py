@@ -13,7 +13,7 @@ from bghr_jax.data.fingerprint import exactness
 from bghr_jax.data.records import Objects, Sample
 from bghr_jax.data.sources import Sources
 from bghr_jax.refining import Refined
-from bghr_jax.refining.verdicts import Verdict
+from bghr_jax.refining.class_model import Verdict
 from bghr_jax.supervision import build_method
 from bghr_jax.training import auto_settings, pseudo_labels
 from bghr_jax.training.display import Silent
