@@ -57,6 +57,7 @@ class ClassModel(NamedTuple):
     caution: Float[Array, ""] = 0.0  # the IoU that a box must be expected to gain over its label
     decision: Float[Array, ""] = 0.0  # the verdict, as an array can hold it
     pull: Float[Array, ""] = 0.0  # of a segmenter's mask on the extent of a box, from 0 to 1
+    shift: Float[Array, " 2"] = np.zeros(2)  # image pixels from a box that is found to a person's
 
     @property
     def verdict(self) -> Verdict:

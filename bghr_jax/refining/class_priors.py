@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from bghr_jax.geometry.overlap import host_iou
-from bghr_jax.refining import batching, style
+from bghr_jax.refining import alignment, batching, style
 from bghr_jax.refining.class_model import LOG_ASPECTS, TILTS, ClassModel, Steering, Verdict
 from bghr_jax.refining.crops import Patch
 from bghr_jax.refining.fitness import prior, shape_of, tents
@@ -37,7 +37,8 @@ def fit_models(sample: Mapping[int, Seen], steering: Steering) -> dict[int, Clas
         return {}
     surveys = {label: _survey(seen) for label, seen in sample.items()}
     styles = style.fit_styles(surveys)
-    shaped = {label: _fit_shapes(survey, styles[label]) for label, survey in surveys.items()}
+    shift = alignment.fit_shift(surveys, styles)
+    shaped = {c: _fit_shapes(one, styles[c]._replace(shift=shift)) for c, one in surveys.items()}
     usual = _upright_share(np.vstack([scores for _, scores in shaped.values()]), 0.5, 1)
     return {
         label: _steer(_judge(surveys[label], *shaped[label], usual), label, steering)

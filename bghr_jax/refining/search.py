@@ -117,6 +117,7 @@ def least_risk(
     turned = expected[best] - expected[0] > model.caution
     if patch.mask.size:
         turned = jnp.where(patch.mask_score == 1, turns_to_own_mask(blend, patch, model), turned)
+    blend = blend.at[:2].add(model.shift / patch.scale)
     wary = _WARY * upright
     chosen = overlaps[jnp.where(turned, best, 0)]
     return jnp.where(turned, blend, label), chosen @ jnp.r_[wary, (1 - wary) * weights]

@@ -38,6 +38,20 @@ def gain(image, hboxes, truth):
     return iou(refined, truth).mean() - iou(geometry.hbox_to_box(hboxes), truth).mean()
 
 
+@pytest.mark.parametrize("shift", [(0, 0), (1, -1)])
+def test_boxes_follow_where_people_put_theirs_though_no_label_has_both(tmp_path, shift):
+    samples, truths = [], []
+    for seed in range(3):
+        image, hboxes, truth = scene(seed=seed)
+        truth[:, :2] += shift
+        samples.append(sample_of(tmp_path, image, hboxes if seed else geometry.box_to_hbox(truth)))
+        truths.append(truth)
+    samples[0].objects.quads[:] = geometry.box_to_quad(truths[0])
+    found = np.concatenate([one.boxes for one in refine_samples(samples, SCALING)[1:]])
+    off = (found - np.concatenate(truths[1:]))[:, :2].mean(axis=0)
+    assert abs(off).max() < 0.1
+
+
 @pytest.mark.parametrize(
     ("look", "least"),
     [({}, 0.92), ({"contrast": -40}, 0.9), ({"rounded": True, "speckle": True}, 0.82)],
