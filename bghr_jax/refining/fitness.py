@@ -84,7 +84,7 @@ class Problem(NamedTuple):
         low, high = error[..., :2], error[..., 2:]
         sides = jnp.maximum(patch.label + high - low, patch.label / 2)
         boxes = box_at(particles[..., 0], sides, model.roundness)
-        padded = boxes[..., 2:4] + model.padding / patch.scale
+        padded = jnp.maximum(boxes[..., 2:4] + model.padding / patch.scale, boxes[..., 2:4] / 2)
         boxes = jnp.concatenate([(low + high) / 2, padded, boxes[..., 4:]], axis=-1)
         return drawn_to_mask(boxes, patch, model.pull, model.padding / patch.scale)
 

@@ -84,6 +84,7 @@ def drawn_to_mask(
         return boxes
     xp, own = namespace(boxes), patch.mask_score == 1
     target = rectangles(boxes[..., 4].ravel(), patch.mask).reshape(boxes.shape)
+    padding = xp.maximum(padding, -target[..., 2:4].min(axis=-1, keepdims=True) / 2)
     target += xp.where(own, 0, padding) * np.array([0, 0, 1, 1, 0], np.float32)
     off = abs(xp.log(target[..., 2:4] / boxes[..., 2:4])).max(axis=-1, keepdims=True)
     pull *= (patch.mask_score > 0) * (1 - patch.cut.max()) / (1 + (off / _REACH) ** 4)

@@ -8,7 +8,7 @@ import pytest
 import bghr_jax
 from benchmarks import refine as benchmark
 from bghr_jax import geometry
-from bghr_jax.data.images import PixelScaling
+from bghr_jax.data.images import PixelScaling, open_image
 from bghr_jax.errors import InputError
 from bghr_jax.refining import batching, learn_classes, refine_boxes, refine_samples
 from bghr_jax.refining.class_model import ClassModel
@@ -251,3 +251,21 @@ def test_real_labels_improve(real_data, tmp_path, name, least):
     assert high.mean() > low.mean() + 0.03
     for own in (row.counted([one]) for one in row.classes):
         assert own.sum() < 30 or after[own].mean() > before[own].mean() - 0.02
+
+
+def test_every_style_and_hint_gives_a_sound_box_for_the_thinnest_labels():
+    rng, (image, _, _) = np.random.default_rng(0), scene()
+
+    def problem():
+        corner = rng.choice([0, 30.5], 2)
+        hbox = np.r_[corner, corner + rng.choice([1, 2, 4, 30, 300], 2)]
+        hint = np.r_[0, 0, rng.choice([1e-3, 5, 1e3], 2), rng.normal(), rng.choice([0, 1])]
+        with open_image(image, SCALING) as raster:
+            patch = cut_patch(raster.read, raster.size, hbox, hint)
+        style = {"roundness": (1, 2), "padding": (-2, 0, 5), "upright": (0, 0.02, 1)}
+        style |= {"noise": (0.005, 0.032), "caution": (-1, 0.01)}
+        return patch, ClassModel(**{name: rng.choice(ends) for name, ends in style.items()})
+
+    fits = batching.stack(list(batching.stream(refine_patch, (problem() for _ in range(256)))))
+    assert np.isfinite(fits.box).all() and (fits.box[:, 2:4] > 0).all()
+    assert ((fits.confidence > 0) & (fits.confidence < 1)).all()
