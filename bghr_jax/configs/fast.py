@@ -6,6 +6,7 @@ from bghr_jax.configs import small
 
 def get_config() -> Config:
     changes = {
+        # The whole shape is named, or a GPU would choose the larger network.
         "network.stage_widths": (64, 128, 256, 128),
         "network.stage_blocks": (0, 1, 1, 1),
         "network.pretrained_stages": 3,
